@@ -1,0 +1,249 @@
+use std::fs::File;
+use std::io;
+use std::ops::{Bound, Range, RangeBounds};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+
+use crate::{Error, sys};
+
+/// A range of bytes in a file.
+///
+/// A *lazy* segment, from [`new`](Self::new), is only a path: it holds no descriptor, and opens
+/// the file at each use. An *open* one keeps reading the same file even if that is renamed or
+/// deleted. Clones and slices share the descriptor.
+#[derive(Clone, Debug)]
+pub struct FileSegment {
+    source: Arc<Source>,
+    offset: u64,
+    len: u64,
+}
+
+#[derive(Debug)]
+struct Source {
+    path: PathBuf,
+    file: Option<File>,
+}
+
+impl FileSegment {
+    /// A lazy segment. This touches nothing.
+    pub fn new(path: impl Into<PathBuf>, offset: u64, len: u64) -> Self {
+        Self { source: Arc::new(Source { path: path.into(), file: None }), offset, len }
+    }
+
+    /// A segment of a file that is already open. `path` only names it in errors.
+    pub fn from_file(file: File, path: impl Into<PathBuf>, offset: u64, len: u64) -> Self {
+        Self { source: Arc::new(Source { path: path.into(), file: Some(file) }), offset, len }
+    }
+
+    /// Opens a file, and covers all of it.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be opened, or is not a regular file.
+    pub fn whole(path: impl Into<PathBuf>) -> Result<Self, Error> {
+        let segment = Self::new(path, 0, 0).opened()?;
+        Ok(Self { len: segment.with_file(|file| segment.measure(file))?, ..segment })
+    }
+
+    /// The file's path.
+    pub fn path(&self) -> &Path {
+        &self.source.path
+    }
+
+    /// Where in the file the segment starts.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// The declared length, which the file may turn out not to have.
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Whether the declared length is 0.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// A part of this segment, counted from its start.
+    ///
+    /// # Panics
+    ///
+    /// If the range is not within the segment.
+    #[must_use]
+    pub fn slice(&self, range: impl RangeBounds<u64>) -> Self {
+        let Range { start, end } = bounds(range, self.len);
+        let offset = self.offset.saturating_add(start);
+        Self { source: self.source.clone(), offset, len: end - start }
+    }
+
+    /// Opens the file, unless it is open, and checks that it holds the whole segment.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be opened, is not a regular file, or is too short.
+    pub fn open(&self) -> Result<Self, Error> {
+        let segment = self.opened()?;
+        segment.with_file(|file| segment.measure(file))?;
+        Ok(segment)
+    }
+
+    /// Like [`open`](Self::open), but gives `None` if finding the file might wait for a disk.
+    ///
+    /// # Errors
+    ///
+    /// As for [`open`](Self::open).
+    pub fn try_open(&self) -> Result<Option<Self>, Error> {
+        self.try_opened()?.map(|segment| segment.open()).transpose()
+    }
+
+    /// Reads the whole segment.
+    ///
+    /// # Errors
+    ///
+    /// As for [`open`](Self::open), and if reading fails.
+    pub fn read(&self) -> Result<Bytes, Error> {
+        self.with_file(|file| {
+            // The length is checked against the file before any memory is set aside for it.
+            self.measure(file)?;
+            let mut bytes = vec![0; self.len as usize];
+            match file.read_exact_at(&mut bytes, self.offset) {
+                Ok(()) => Ok(bytes.into()),
+                Err(cause) => Err(self.explain(file, cause)),
+            }
+        })
+    }
+
+    /// Appends the whole segment to `out`, if it is in the page cache. Otherwise it gives `false`
+    /// and leaves `out` as it was. This is meant for small segments: room is made up front.
+    ///
+    /// # Errors
+    ///
+    /// As for [`read`](Self::read).
+    pub fn try_read_into(&self, out: &mut BytesMut) -> Result<bool, Error> {
+        let Some(file) = &self.source.file else {
+            return self.try_opened()?.map_or(Ok(false), |segment| segment.try_read_into(out));
+        };
+        let start = out.len();
+        out.resize(start + self.len as usize, 0);
+        if sys::read_cached(file, &mut out[start..], self.offset) {
+            return Ok(true);
+        }
+        out.truncate(start);
+        self.measure(file).map(|_| false)
+    }
+
+    /// Whether the segment is open and seems to be in the page cache, so that sending it will not
+    /// wait for a disk. Only its first and last bytes are probed.
+    pub fn is_cached(&self) -> bool {
+        let Some(file) = &self.source.file else { return false };
+        let probe = |at| sys::read_cached(file, &mut [0], self.offset.saturating_add(at));
+        self.is_empty() || probe(0) && probe(self.len - 1)
+    }
+
+    /// Sends the start of the segment, on Linux by `sendfile`, and drops those bytes from it.
+    /// Call it until the segment is empty. The file is opened on the first call.
+    ///
+    /// As with any write to a socket that its peer has closed, the process gets `SIGPIPE`, which
+    /// Rust programs ignore by default.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Socket`] if the socket is full or broken, and otherwise as for
+    /// [`read`](Self::read).
+    pub fn send_to(&mut self, socket: impl AsFd) -> Result<usize, Error> {
+        let Some(file) = &self.source.file else {
+            *self = self.open()?;
+            return self.send_to(socket);
+        };
+        let sent = match sys::send(socket.as_fd(), file, self.offset, self.len) {
+            Ok(0) if self.len > 0 => Err(self.explain(file, io::ErrorKind::UnexpectedEof.into())),
+            Err(cause) if sys::is_socket_error(&cause) => Err(Error::Socket(cause)),
+            result => result.map_err(|cause| self.explain(file, cause)),
+        }?;
+        self.offset += sent as u64;
+        self.len -= sent as u64;
+        Ok(sent)
+    }
+
+    /// Reads from the start of the segment, and drops those bytes from it.
+    pub(crate) fn read_some(&mut self, out: &mut [u8]) -> Result<usize, Error> {
+        let Some(file) = &self.source.file else {
+            *self = self.open()?;
+            return self.read_some(out);
+        };
+        let len = self.len.min(out.len() as u64);
+        file.read_exact_at(&mut out[..len as usize], self.offset)
+            .map_err(|cause| self.explain(file, cause))?;
+        self.offset += len;
+        self.len -= len;
+        Ok(len as usize)
+    }
+
+    pub(crate) fn with_file<T>(
+        &self,
+        action: impl FnOnce(&File) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        match &self.source.file {
+            Some(file) => action(file),
+            None => action(&sys::open(self.path()).map_err(|cause| self.error(cause))?),
+        }
+    }
+
+    /// Gives the file's size, if it is a regular file that holds the whole segment.
+    pub(crate) fn measure(&self, file: &File) -> Result<u64, Error> {
+        let metadata = file.metadata().map_err(|cause| self.error(cause))?;
+        let (offset, len, size) = (self.offset, self.len, metadata.len());
+        if !metadata.is_file() {
+            return Err(Error::NotAFile { path: self.path().into() });
+        }
+        match offset.checked_add(len) {
+            Some(end) if end <= size => Ok(size),
+            _ => Err(Error::Short { path: self.path().into(), offset, len, size }),
+        }
+    }
+
+    pub(crate) fn error(&self, cause: io::Error) -> Error {
+        Error::File { path: self.path().into(), cause }
+    }
+
+    /// A read that fails has most often met the end of a file that shrank.
+    fn explain(&self, file: &File, cause: io::Error) -> Error {
+        self.measure(file).err().unwrap_or_else(|| self.error(cause))
+    }
+
+    fn opened(&self) -> Result<Self, Error> {
+        if self.source.file.is_some() {
+            return Ok(self.clone());
+        }
+        let file = sys::open(self.path()).map_err(|cause| self.error(cause))?;
+        Ok(Self::from_file(file, self.path(), self.offset, self.len))
+    }
+
+    fn try_opened(&self) -> Result<Option<Self>, Error> {
+        if self.source.file.is_some() {
+            return Ok(Some(self.clone()));
+        }
+        let file = sys::open_cached(self.path()).map_err(|cause| self.error(cause))?;
+        Ok(file.map(|file| Self::from_file(file, self.path(), self.offset, self.len)))
+    }
+}
+
+pub(crate) fn bounds(range: impl RangeBounds<u64>, len: u64) -> Range<u64> {
+    let start = match range.start_bound() {
+        Bound::Included(start) => *start,
+        Bound::Excluded(start) => start.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(end) => end.saturating_add(1),
+        Bound::Excluded(end) => *end,
+        Bound::Unbounded => len,
+    };
+    assert!(start <= end && end <= len, "{start}..{end} is not within {len} bytes");
+    start..end
+}
