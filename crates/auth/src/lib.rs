@@ -1,0 +1,1 @@
+//! Apache Spark's SASL and AES authentication for emberwire-transport.

@@ -1,0 +1,9 @@
+//! Apache Spark's transport layer in Rust, byte-compatible with Spark.
+
+#[cfg(feature = "auth")]
+pub use emberwire_auth as auth;
+pub use emberwire_buffer as buffer;
+pub use emberwire_protocol as protocol;
+#[cfg(feature = "shuffle")]
+pub use emberwire_shuffle as shuffle;
+pub use emberwire_transport::*;

@@ -1,0 +1,1 @@
+//! An external shuffle service for Apache Spark, and its block client.

@@ -1,0 +1,1 @@
+//! Scripted peers and handlers for emberwire's tests.

@@ -1,0 +1,3 @@
+//! The project's tasks: lint, interop, bench, fuzz and codegen.
+
+fn main() {}
