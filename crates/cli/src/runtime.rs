@@ -1,0 +1,84 @@
+//! The process around a subcommand: its threads, descriptor limit and signals.
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::thread;
+
+use anyhow::{Context, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::settings::Settings;
+
+/// Builds a server's runtime, and lets the process open as many descriptors as it may.
+pub(crate) fn server(settings: &Settings) -> anyhow::Result<Runtime> {
+    let threads = settings.server_threads()?.unwrap_or_else(|| {
+        thread::available_parallelism().map_or(1, NonZeroUsize::get).min(DEFAULT_THREAD_LIMIT)
+    });
+    raise_descriptor_limit();
+    Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_name("emberwire")
+        .enable_all()
+        .build()
+        .context("cannot start the runtime")
+}
+
+/// Runs a client's work on this thread. SIGINT and SIGTERM drop it, which undoes what it began.
+pub(crate) fn client<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime =
+        Builder::new_current_thread().enable_all().build().context("cannot start the runtime")?;
+    let outcome = runtime.block_on(async {
+        let mut signals = Signals::install()?;
+        tokio::select! {
+            outcome = work => outcome,
+            name = signals.recv() => bail!("interrupted by {name}"),
+        }
+    });
+    // A thread may be blocked on standard input or output, or in a name look-up.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Prints a server's first line. Install [`Signals`] before, since its reader may signal at once.
+pub(crate) fn announce(address: SocketAddr) -> anyhow::Result<()> {
+    writeln!(io::stdout(), "listening on {address}").context("cannot write to standard output")
+}
+
+/// The requests to stop: SIGINT and SIGTERM.
+#[derive(Debug)]
+pub(crate) struct Signals {
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+impl Signals {
+    /// Takes over both signals. Must be called on a runtime.
+    pub(crate) fn install() -> anyhow::Result<Self> {
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt()).context("cannot handle SIGINT")?,
+            terminate: signal(SignalKind::terminate()).context("cannot handle SIGTERM")?,
+        })
+    }
+
+    /// Waits for the next signal and returns its name. Cancel safe.
+    pub(crate) async fn recv(&mut self) -> &'static str {
+        tokio::select! {
+            _ = self.interrupt.recv() => "SIGINT",
+            _ = self.terminate.recv() => "SIGTERM",
+        }
+    }
+}
+
+/// The usual soft limit of 1,024 exists for `select`, which nothing here uses.
+fn raise_descriptor_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::warn!(%error, limit = limit.current, "cannot raise the limit on open files");
+    }
+}
+
+/// Spark's cap on the threads that it starts unasked.
+const DEFAULT_THREAD_LIMIT: usize = 8;
