@@ -25,6 +25,8 @@
 mod declare;
 
 pub mod auth;
+#[cfg(feature = "shuffle")]
+mod bitmap;
 mod encoding;
 mod error;
 mod frame;
@@ -41,3 +43,7 @@ pub use message::{
     MergedBlockMetaSuccess, OneWayMessage, Request, Response, RpcFailure, RpcRequest, RpcResponse,
     StreamFailure, StreamRequest, StreamResponse, UploadStream,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -2,13 +2,10 @@
 //!
 //! Each is the body of an RPC, of its answer or of a one-way message, or the metadata of an upload.
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::Bytes;
 pub use roaring::RoaringBitmap;
 
 use crate::declare::Declared;
-use crate::encoding::Field;
-use crate::schema::{FieldType, Value};
-use crate::{Decodable, DecodeError, Encodable};
 
 unframed_enum! {
     /// Any block transfer message.
@@ -283,33 +280,5 @@ message! {
         shuffle_id: i32,
         /// The attempt at merging that shuffle, or -1 for the current one.
         shuffle_merge_id: i32,
-    }
-}
-
-/// A bitmap is written as it is held: call [`RoaringBitmap::optimize`] to get runs, as Spark does.
-impl Encodable for RoaringBitmap {
-    fn encoded_len(&self) -> usize {
-        self.serialized_size()
-    }
-
-    fn encode(&self, out: &mut impl BufMut) {
-        // Like every other `put`, this fails only on a buffer that is too small and cannot grow.
-        self.serialize_into(out.writer()).expect("the buffer has room");
-    }
-}
-
-impl Decodable for RoaringBitmap {
-    fn decode(input: &mut impl Buf) -> Result<Self, DecodeError> {
-        Self::deserialize_from(input.reader()).map_err(|_| DecodeError::Bitmap)
-    }
-}
-
-impl Field for RoaringBitmap {
-    const TYPE: FieldType = FieldType::Bitmap;
-    const MIN_LEN: usize = 8;
-
-    fn value(&self) -> Value<'_> {
-        let mut values = self.iter();
-        Value::Bitmap(std::iter::from_fn(|| values.next_range()).collect())
     }
 }
