@@ -27,7 +27,6 @@ impl Decodable for RoaringBitmap {
 
 impl Field for RoaringBitmap {
     const TYPE: FieldType = FieldType::Bitmap;
-    const MIN_LEN: usize = 8;
 
     fn value(&self) -> Value<'_> {
         let mut values = self.iter();

@@ -51,7 +51,7 @@ macro_rules! message {
 
         impl $name {
             message!(@descriptor $name $id [$($doc)+] [$($field $type [$($field_doc)+])*]
-                [$($($answer)+)?] message!(@after_frame $($count)?));
+                [$($($answer)+)?] message!(@after_frame $($count)?), "");
         }
 
         impl<B> $crate::declare::Declared<B> for $name {
@@ -97,7 +97,7 @@ macro_rules! message {
 
         impl $name {
             message!(@descriptor $name $id [$($doc)+] [$($field $type [$($field_doc)+])*]
-                [$($($answer)+)?] $crate::schema::BodyPlacement::$placement);
+                [$($($answer)+)?] $crate::schema::BodyPlacement::$placement, $body_doc);
 
             const HAS_BODY_LEN: bool =
                 matches!(Self::DESCRIPTOR.body, $crate::schema::BodyPlacement::LengthThenRest);
@@ -151,7 +151,8 @@ macro_rules! message {
     };
 
     (@descriptor $name:ident $id:literal [$($doc:literal)+]
-        [$($field:ident $type:ty [$($field_doc:literal)+])*] [$($answer:ident)*] $body:expr
+        [$($field:ident $type:ty [$($field_doc:literal)+])*] [$($answer:ident)*]
+        $body:expr, $body_doc:literal
     ) => {
         /// The type byte.
         pub const ID: u8 = $id;
@@ -168,6 +169,7 @@ macro_rules! message {
                     description: concat!($($field_doc),+).trim_ascii(),
                 }),*],
                 body: $body,
+                body_description: $body_doc.trim_ascii(),
                 answered_by: &[$(<$answer>::NAME),*],
             };
 

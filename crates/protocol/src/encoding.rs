@@ -52,8 +52,6 @@ impl<T: AsRef<[u8]>> BodySize for T {
 /// A type that a message's field can have.
 pub(crate) trait Field: Encodable + Decodable {
     const TYPE: FieldType;
-    /// The size of the shortest wire form, which bounds the count of an array.
-    const MIN_LEN: usize;
 
     fn value(&self) -> Value<'_>;
 }
@@ -63,7 +61,7 @@ macro_rules! integer {
         impl Encodable for $type {
             #[inline]
             fn encoded_len(&self) -> usize {
-                Self::MIN_LEN
+                size_of::<Self>()
             }
 
             #[inline]
@@ -84,7 +82,6 @@ macro_rules! integer {
 
         impl Field for $type {
             const TYPE: FieldType = FieldType::$name;
-            const MIN_LEN: usize = size_of::<Self>();
 
             fn value(&self) -> Value<'_> {
                 Value::$name(*self)
@@ -115,7 +112,6 @@ impl Decodable for bool {
 
 impl Field for bool {
     const TYPE: FieldType = FieldType::Bool;
-    const MIN_LEN: usize = 1;
 
     fn value(&self) -> Value<'_> {
         Value::Bool(*self)
@@ -141,7 +137,6 @@ impl Decodable for String {
 
 impl Field for String {
     const TYPE: FieldType = FieldType::String;
-    const MIN_LEN: usize = 4;
 
     fn value(&self) -> Value<'_> {
         Value::String(self)
@@ -168,7 +163,6 @@ impl Decodable for Bytes {
 
 impl Field for Bytes {
     const TYPE: FieldType = FieldType::Bytes;
-    const MIN_LEN: usize = 4;
 
     fn value(&self) -> Value<'_> {
         Value::Bytes(self)
@@ -188,7 +182,7 @@ impl<T: Encodable> Encodable for Vec<T> {
 
 impl<T: Field> Decodable for Vec<T> {
     fn decode(input: &mut impl Buf) -> Result<Self, DecodeError> {
-        let count = decode_count(input, T::MIN_LEN)?;
+        let count = decode_count(input, T::TYPE.min_len())?;
         let mut items = Self::with_capacity(count);
         for _ in 0..count {
             items.push(T::decode(input)?);
@@ -199,7 +193,6 @@ impl<T: Field> Decodable for Vec<T> {
 
 impl<T: Field> Field for Vec<T> {
     const TYPE: FieldType = FieldType::Array(&T::TYPE);
-    const MIN_LEN: usize = 4;
 
     fn value(&self) -> Value<'_> {
         Value::Array(self.iter().map(T::value).collect())

@@ -78,6 +78,8 @@ pub struct MessageDescriptor {
     pub fields: &'static [FieldDescriptor],
     /// Where the body travels.
     pub body: BodyPlacement,
+    /// What an in-frame body holds, and otherwise empty.
+    pub body_description: &'static str,
     /// The names of the messages of the same family that can answer it.
     pub answered_by: &'static [&'static str],
 }
@@ -114,6 +116,17 @@ pub enum FieldType {
     Bitmap,
     /// An `i32` count, then that many items.
     Array(&'static FieldType),
+}
+
+impl FieldType {
+    /// The size of the shortest wire form, which bounds the count of an array of this type.
+    pub const fn min_len(self) -> usize {
+        match self {
+            Self::Bool | Self::I8 => 1,
+            Self::I32 | Self::String | Self::Bytes | Self::Array(_) => 4,
+            Self::I64 | Self::Bitmap => 8,
+        }
+    }
 }
 
 impl fmt::Display for FieldType {
