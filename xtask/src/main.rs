@@ -1,3 +1,59 @@
-//! The project's tasks: lint, interop, bench, fuzz and codegen.
+//! The project's tasks, run as `cargo xtask TASK`.
 
-fn main() {}
+mod command;
+mod interop;
+mod lint;
+
+use std::ffi::OsString;
+
+use clap::Parser;
+
+use crate::command::{cargo, run};
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Lint(args) => lint::run(&args),
+        Task::Interop(args) => interop::run(&args),
+        Task::Heavy(rest) => rest.follow(
+            "test --release --tests -p emberwire-transport -p emberwire-shuffle \
+             -- --ignored --test-threads 1",
+        ),
+        Task::Bench(rest) => rest.follow("run --release -p emberwire-benches --bin compare --"),
+        Task::Fuzz(rest) => rest.follow("run -p emberwire-fuzz --bin emberwire-fuzz --"),
+        Task::Codegen(rest) => rest.follow("run -p emberwire-codegen --"),
+    }
+}
+
+/// The project's tasks
+#[derive(Debug, Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Check formatting, lints, documentation and generated files, in every language
+    Lint(lint::Args),
+    /// Test against real Spark; needs Java and Python
+    Interop(interop::Args),
+    /// Run the tests that are too large for `cargo test`, optimised
+    Heavy(Rest),
+    /// Compare speed with Spark's
+    #[command(disable_help_flag = true)]
+    Bench(Rest),
+    /// Fuzz the decoders, ciphers and connections
+    #[command(disable_help_flag = true)]
+    Fuzz(Rest),
+    /// Regenerate the files that come from the message declarations
+    #[command(disable_help_flag = true)]
+    Codegen(Rest),
+}
+
+#[derive(Debug, clap::Args)]
+struct Rest {
+    /// Passed on as they are
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+impl Rest {
+    fn follow(&self, cargo_words: &str) -> anyhow::Result<()> {
+        run(cargo(cargo_words).args(&self.arguments))
+    }
+}

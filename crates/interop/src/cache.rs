@@ -1,0 +1,58 @@
+//! What is downloaded or compiled once, kept outside the checkout.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::Context;
+
+use crate::run;
+
+/// `$XDG_CACHE_HOME/emberwire`, or else `~/.cache/emberwire`.
+pub fn cache_dir() -> anyhow::Result<PathBuf> {
+    let base = folder_from_env("XDG_CACHE_HOME")
+        .or_else(|| Some(env::home_dir()?.join(".cache")))
+        .context("set HOME or XDG_CACHE_HOME")?;
+    Ok(base.join("emberwire"))
+}
+
+/// Makes `folder` with `pip install --target`, unless it exists.
+pub fn pip_install(folder: &Path, arguments: &[&str]) -> anyhow::Result<()> {
+    once(folder, |draft| {
+        let pip = || {
+            let mut command = Command::new("python3");
+            command.args(["-m", "pip"]);
+            command
+        };
+        run(pip().arg("--version")).context(NO_PYTHON)?;
+        eprintln!("installing into {}: {}", folder.display(), arguments.join(" "));
+        run(pip().args(["install", "--no-compile", "--target"]).arg(draft).args(arguments))?;
+        Ok(())
+    })
+}
+
+/// Makes `folder` with `fill` unless it exists. It appears whole, even when callers race.
+pub(crate) fn once(
+    folder: &Path,
+    fill: impl FnOnce(&Path) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    if folder.exists() {
+        return Ok(());
+    }
+    let parent = folder.parent().context("the cache cannot be the root folder")?;
+    fs::create_dir_all(parent).with_context(|| format!("cannot create {}", parent.display()))?;
+    let draft = tempfile::tempdir_in(parent)?;
+    fill(draft.path())?;
+    match fs::rename(draft.path(), folder) {
+        Err(_) if folder.exists() => Ok(()),
+        renamed => renamed.with_context(|| format!("cannot create {}", folder.display())),
+    }
+}
+
+pub(crate) fn folder_from_env(name: &str) -> Option<PathBuf> {
+    // An empty value has no absolute form, and so counts as unset.
+    std::path::absolute(env::var_os(name)?).ok()
+}
+
+pub(crate) const NO_PYTHON: &str =
+    "Python 3.10 or later with pip is needed; on Debian or Ubuntu, install python3-pip";

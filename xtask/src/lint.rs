@@ -1,0 +1,116 @@
+//! `cargo xtask lint`: every static check, in every language of the project.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::ensure;
+use clap::ValueEnum;
+use emberwire_interop::{Spark, cache_dir, pip_install};
+
+use crate::command::{self, cargo, root};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// The checks to run [default: all]
+    checks: Vec<Check>,
+}
+
+pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
+    let checks = if args.checks.is_empty() { Check::value_variants() } else { &args.checks };
+    let mut failed = Vec::new();
+    for check in checks {
+        let name = format!("{check:?}").to_lowercase();
+        eprintln!("== {name}");
+        if let Err(error) = check.run() {
+            eprintln!("{error:#}");
+            failed.push(name);
+        }
+    }
+    ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
+    Ok(())
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Check {
+    Rustfmt,
+    Clippy,
+    Rustdoc,
+    Codegen,
+    Ruff,
+    Mypy,
+    Javac,
+}
+
+impl Check {
+    fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Rustfmt => command::run(&mut cargo("fmt --all --check")),
+            Self::Clippy => command::run(&mut cargo(
+                "clippy --workspace --all-targets --all-features -- -D warnings",
+            )),
+            Self::Rustdoc => command::run(
+                cargo("doc --workspace --all-features --no-deps")
+                    .env("RUSTDOCFLAGS", "-D warnings"),
+            ),
+            Self::Codegen => command::run(&mut cargo("run -p emberwire-codegen -- --check")),
+            Self::Ruff => ruff(),
+            Self::Mypy => mypy(),
+            Self::Javac => {
+                let spark = Spark::latest()?;
+                folders_with("java")?.iter().try_for_each(|folder| spark.lint_java(folder))
+            }
+        }
+    }
+}
+
+fn ruff() -> anyhow::Result<()> {
+    let ruff = python_tools()?.join("bin/ruff");
+    command::run(Command::new(&ruff).args(["check", "--no-cache"]).arg(root()))?;
+    command::run(Command::new(&ruff).args(["format", "--check", "--no-cache"]).arg(root()))
+}
+
+/// Checks each folder by itself, as its scripts import one another.
+fn mypy() -> anyhow::Result<()> {
+    let tools = python_tools()?;
+    let spark = Spark::latest()?;
+    let packages = [tools.as_path(), spark.home().parent().unwrap_or(spark.home())];
+    for folder in folders_with("py")? {
+        let mut mypy = Command::new("python3");
+        mypy.current_dir(root()).env("PYTHONPATH", std::env::join_paths(packages)?);
+        mypy.args(["-m", "mypy", "--strict", "--cache-dir"]).arg(root().join("target/mypy"));
+        command::run(mypy.arg(folder))?;
+    }
+    Ok(())
+}
+
+fn python_tools() -> anyhow::Result<PathBuf> {
+    let folder = cache_dir()?.join("tools").join(PYTHON_TOOLS.join("+").replace("==", "-"));
+    pip_install(&folder, &PYTHON_TOOLS)?;
+    Ok(folder)
+}
+
+/// The folders of the project that hold a file with this extension.
+fn folders_with(extension: &str) -> anyhow::Result<BTreeSet<PathBuf>> {
+    let mut found = BTreeSet::new();
+    let mut pending = vec![root().to_owned()];
+    while let Some(folder) = pending.pop() {
+        for entry in fs::read_dir(&folder)? {
+            let path = entry?.path();
+            if path.is_dir() && !is_ignored(&path) {
+                pending.push(path);
+            } else if path.extension().is_some_and(|found| found == extension) {
+                found.insert(folder.clone());
+            }
+        }
+    }
+    Ok(found)
+}
+
+fn is_ignored(folder: &Path) -> bool {
+    folder.file_name().is_some_and(|name| name == "target" || name.as_encoded_bytes()[0] == b'.')
+}
+
+/// Pinned, so that a new release cannot fail a commit that used to pass.
+const PYTHON_TOOLS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];
