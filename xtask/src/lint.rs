@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::ensure;
 use clap::ValueEnum;
-use emberwire_interop::{Spark, cache_dir, pip_install};
+use emberwire_interop::{Spark, python_tools, source};
 
 use crate::command::{self, cargo, root};
 
@@ -76,19 +76,16 @@ fn mypy() -> anyhow::Result<()> {
     let tools = python_tools()?;
     let spark = Spark::latest()?;
     let packages = [tools.as_path(), spark.home().parent().unwrap_or(spark.home())];
-    for folder in folders_with("py")? {
+    let mut folders = folders_with("py")?;
+    // These import a generated module; the interop test that generates it checks them.
+    folders.remove(&source("python/schema"));
+    for folder in folders {
         let mut mypy = Command::new("python3");
         mypy.current_dir(root()).env("PYTHONPATH", std::env::join_paths(packages)?);
         mypy.args(["-m", "mypy", "--strict", "--cache-dir"]).arg(root().join("target/mypy"));
         command::run(mypy.arg(folder))?;
     }
     Ok(())
-}
-
-fn python_tools() -> anyhow::Result<PathBuf> {
-    let folder = cache_dir()?.join("tools").join(PYTHON_TOOLS.join("+").replace("==", "-"));
-    pip_install(&folder, &PYTHON_TOOLS)?;
-    Ok(folder)
 }
 
 /// The folders of the project that hold a file with this extension.
@@ -111,6 +108,3 @@ fn folders_with(extension: &str) -> anyhow::Result<BTreeSet<PathBuf>> {
 fn is_ignored(folder: &Path) -> bool {
     folder.file_name().is_some_and(|name| name == "target" || name.as_encoded_bytes()[0] == b'.')
 }
-
-/// Pinned, so that a new release cannot fail a commit that used to pass.
-const PYTHON_TOOLS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];

@@ -3,6 +3,7 @@
 mod command;
 mod interop;
 mod lint;
+mod package;
 
 use std::ffi::OsString;
 
@@ -14,6 +15,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Lint(args) => lint::run(&args),
         Task::Interop(args) => interop::run(&args),
+        Task::Package => package::run(),
         Task::Heavy(rest) => rest.follow(
             "test --release --tests -p emberwire-transport -p emberwire-shuffle \
              -- --ignored --test-threads 1",
@@ -32,6 +34,8 @@ enum Task {
     Lint(lint::Args),
     /// Test against real Spark; needs Java and Python
     Interop(interop::Args),
+    /// Check each published crate alone and with each feature alone, then package them
+    Package,
     /// Run the tests that are too large for `cargo test`, optimised
     Heavy(Rest),
     /// Compare speed with Spark's

@@ -31,11 +31,15 @@ pub fn pip_install(folder: &Path, arguments: &[&str]) -> anyhow::Result<()> {
     })
 }
 
+/// The folder in which ruff and mypy are installed: `bin/ruff`, and a `PYTHONPATH` for `-m mypy`.
+pub fn python_tools() -> anyhow::Result<PathBuf> {
+    let folder = cache_dir()?.join("tools").join(PYTHON_TOOLS.join("+").replace("==", "-"));
+    pip_install(&folder, &PYTHON_TOOLS)?;
+    Ok(folder)
+}
+
 /// Makes `folder` with `fill` unless it exists. It appears whole, even when callers race.
-pub(crate) fn once(
-    folder: &Path,
-    fill: impl FnOnce(&Path) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
+pub fn once(folder: &Path, fill: impl FnOnce(&Path) -> anyhow::Result<()>) -> anyhow::Result<()> {
     if folder.exists() {
         return Ok(());
     }
@@ -56,3 +60,6 @@ pub(crate) fn folder_from_env(name: &str) -> Option<PathBuf> {
 
 pub(crate) const NO_PYTHON: &str =
     "Python 3.10 or later with pip is needed; on Debian or Ubuntu, install python3-pip";
+
+/// Pinned, so that a new release cannot fail a commit that used to pass.
+const PYTHON_TOOLS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];

@@ -18,7 +18,7 @@ use std::process::Command;
 
 use anyhow::Context;
 
-pub use cache::{cache_dir, pip_install};
+pub use cache::{cache_dir, once, pip_install, python_tools};
 pub use process::{Process, Server, run};
 pub use session::Session;
 pub use spark::Spark;
