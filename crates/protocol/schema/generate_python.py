@@ -157,8 +157,8 @@ def read(type_: str, schema: Json) -> str:
         return f"r.read_{type_}()"
     item = type_[:-2]
     primitives = {primitive["name"]: primitive for primitive in schema["primitives"]}
-    min_size = int(primitives.get(item, schema["array"])["min_size"])
-    return f"r.read_array(lambda: {read(item, schema)}, {min_size})"
+    encoding = schema["array"] if item.endswith("[]") else primitives[item]
+    return f"r.read_array(lambda: {read(item, schema)}, {int(encoding['min_size'])})"
 
 
 def write(type_: str, value: str) -> str:
@@ -199,7 +199,9 @@ def message_class(message: Json, framed: bool, schema: Json) -> list[str]:
         "        parts = [",
         *(f"            {part}," for part in writes),
         "        ]",
-        '        return write_frame(b"".join(parts))' if framed else '        return b"".join(parts)',
+        '        return write_frame(b"".join(parts))'
+        if framed
+        else '        return b"".join(parts)',
     ]
     if framed:
         lines += ["\n    def bytes_after_frame(self) -> int:", f"        return {after_frame}"]
