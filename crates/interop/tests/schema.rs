@@ -5,9 +5,36 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use emberwire_interop::{Server, Spark, cache_dir, emberwire, once, python_tools, run, source};
+use emberwire_interop::{
+    Process, Server, Spark, cache_dir, emberwire, once, python_tools, run, source,
+};
 use serde_json::Value;
 use tempfile::{TempDir, tempdir};
+
+#[test]
+#[ignore = "needs Java"]
+fn sparks_decoders_accept_and_refuse_what_the_vectors_say() -> Result<()> {
+    for spark in Spark::under_test()? {
+        let mut decoder = Process::spawn(&mut spark.java("vectors", "Decode")?)?;
+        for family in ["transport", "auth", "shuffle"] {
+            let file = fs::read(schema().join(format!("vectors/{family}.json")))?;
+            let file: Value = serde_json::from_slice(&file)?;
+            for section in ["valid", "tolerated", "malformed"] {
+                for vector in file[section].as_array().unwrap() {
+                    decoder.send_line(&format!("{family} {}", vector["wire"].as_str().unwrap()))?;
+                    let expected = match vector["name"].as_str() {
+                        // These two went with the support for Mesos.
+                        Some("type_4") if !spark.at_least(4, 0) => "RegisterDriver",
+                        Some("type_5") if !spark.at_least(4, 0) => "ShuffleServiceHeartbeat",
+                        _ => vector["type"].as_str().unwrap_or("refused"),
+                    };
+                    assert_eq!(decoder.read_line()?, expected, "{}: {vector}", spark.version());
+                }
+            }
+        }
+    }
+    Ok(())
+}
 
 #[test]
 #[ignore = "needs Python"]
