@@ -54,6 +54,11 @@ impl FileSegment {
         &self.source.path
     }
 
+    /// The open file, unless the segment is lazy.
+    pub fn file(&self) -> Option<&File> {
+        self.source.file.as_ref()
+    }
+
     /// Where in the file the segment starts.
     pub fn offset(&self) -> u64 {
         self.offset

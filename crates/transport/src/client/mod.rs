@@ -1,0 +1,203 @@
+//! Sending requests.
+
+mod call;
+mod factory;
+mod upload;
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+pub use call::Call;
+use emberwire_protocol::{
+    ChunkFetchRequest, MergedBlockMetaRequest, OneWayMessage, RpcRequest, StreamRequest,
+    UploadStream,
+};
+pub use factory::TransportClientFactory;
+pub(crate) use upload::Source;
+pub use upload::Upload;
+use uuid::Uuid;
+
+use crate::connection::{Answer, Connection, Ending};
+use crate::{Body, Error, ErrorKind, MergedBlockId, MergedBlockMeta};
+
+/// One end of a connection, through which requests are sent. It is cheap to clone.
+///
+/// A request takes its place in line when its method is called, not when the [`Call`] is first
+/// polled, so calls reach the wire in the order in which they were made:
+///
+/// ```
+/// # async fn example(client: emberwire_transport::TransportClient) -> Result<(), emberwire_transport::Error> {
+/// let (first, second) = (client.send_rpc("one"), client.send_rpc("two"));
+/// println!("{:?} {:?}", first.await?, second.await?);
+/// # Ok(())
+/// # }
+/// ```
+///
+/// A connection that this end opened is [closed](Self::close) when its last client, call and
+/// download are gone. The client that a handler is given does not count.
+#[derive(Clone)]
+pub struct TransportClient(Arc<Handle>);
+
+struct Handle {
+    connection: Arc<Connection>,
+    closes_on_drop: bool,
+}
+
+impl TransportClient {
+    pub(crate) fn borrowed(connection: Arc<Connection>) -> Self {
+        Self(Arc::new(Handle { connection, closes_on_drop: false }))
+    }
+
+    pub(crate) fn to_owner(&self) -> Self {
+        Self(Arc::new(Handle { connection: self.0.connection.clone(), closes_on_drop: true }))
+    }
+
+    pub(crate) fn connection(&self) -> &Connection {
+        &self.0.connection
+    }
+
+    /// Sends an RPC, and yields the handler's answer.
+    pub fn send_rpc(&self, message: impl Into<Bytes>) -> Call<Bytes> {
+        let request =
+            RpcRequest { request_id: self.connection().next_request_id(), body: message.into() };
+        Call::start(self, request.into(), None, bytes)
+    }
+
+    /// [`send_rpc`](Self::send_rpc) with a [deadline](Call::timeout).
+    pub fn send_rpc_timeout(
+        &self,
+        message: impl Into<Bytes>,
+        timeout: Duration,
+    ) -> impl Future<Output = Result<Bytes, Error>> + Send + 'static {
+        self.send_rpc(message).timeout(timeout)
+    }
+
+    /// Sends a message that gets no answer. The call ends once the message is queued, which does
+    /// not prove that it arrives.
+    pub fn send(&self, message: impl Into<Bytes>) -> Call<()> {
+        Call::start(self, OneWayMessage { body: message.into() }.into(), None, |_, _| Some(()))
+    }
+
+    /// Fetches one chunk of a stream that an RPC opened on this same connection.
+    pub fn fetch_chunk(&self, stream_id: i64, chunk_index: i32) -> Call<Bytes> {
+        Call::start(self, ChunkFetchRequest { stream_id, chunk_index }.into(), None, bytes)
+    }
+
+    /// Starts a download of any size, and yields its body as soon as that starts to arrive.
+    ///
+    /// Later answers wait behind the body, so read downloads in the order they were asked for.
+    pub fn stream(&self, stream_id: impl Into<String>) -> Call<Body> {
+        let request = StreamRequest { stream_id: stream_id.into() };
+        Call::start(self, request.into(), None, |answer, client| match answer {
+            Answer::Download(body) => Some(body.keep_open(client)),
+            _ => None,
+        })
+    }
+
+    /// Uploads a body of any size, and yields the handler's answer. `meta` tells the handler what
+    /// it is. Later requests wait behind the body.
+    ///
+    /// A file that is missing or short fails this call alone. A source that fails later, or ends
+    /// short, closes the connection, because the protocol cannot cancel a body.
+    pub fn upload_stream(&self, meta: impl Into<Bytes>, body: impl Into<Upload>) -> Call<Bytes> {
+        let body = body.into();
+        let request = UploadStream {
+            request_id: self.connection().next_request_id(),
+            meta: meta.into(),
+            body_byte_count: body.len().cast_signed(),
+        };
+        Call::start(self, request.into(), Some(body), bytes)
+    }
+
+    /// Asks which map outputs the chunks of a merged shuffle partition hold.
+    pub fn merged_block_meta(&self, block: MergedBlockId) -> Call<MergedBlockMeta> {
+        let MergedBlockId { app_id, shuffle_id, shuffle_merge_id, reduce_id } = block;
+        let request_id = self.connection().next_request_id();
+        let request =
+            MergedBlockMetaRequest { request_id, app_id, shuffle_id, shuffle_merge_id, reduce_id };
+        Call::start(self, request.into(), None, |answer, _| match answer {
+            Answer::Meta(meta) => Some(meta),
+            _ => None,
+        })
+    }
+
+    /// The connection's own id, which its `tracing` span also carries.
+    pub fn id(&self) -> Uuid {
+        self.connection().identity.id
+    }
+
+    /// The identity that authentication bound to the connection: Spark's application id.
+    pub fn client_id(&self) -> Option<&str> {
+        self.connection().identity.client_id.as_deref()
+    }
+
+    /// The other end, as `host:port` or by the name that it was given.
+    pub fn peer(&self) -> &str {
+        &self.connection().identity.peer
+    }
+
+    /// The other end's address, if the connection is over TCP.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        self.connection().identity.peer_addr
+    }
+
+    /// Whether TLS or a cipher protects the connection.
+    pub fn is_encrypted(&self) -> bool {
+        self.connection().identity.encrypted
+    }
+
+    /// Whether the connection still takes requests.
+    pub fn is_active(&self) -> bool {
+        self.connection().is_active()
+    }
+
+    /// Closes the connection, for every clone. Open requests fail at once, but what is already
+    /// queued is still written: await [`closed`](Self::closed) before the program exits.
+    pub fn close(&self) {
+        self.0.close();
+    }
+
+    /// Closes the connection without writing what is queued, even in the middle of an upload.
+    pub fn abort(&self) {
+        self.connection().end(self.0.closed_here());
+    }
+
+    /// Waits until the connection has ended, for whatever reason. This is cancel-safe.
+    pub async fn closed(&self) {
+        self.connection().ended().await;
+    }
+}
+
+fn bytes(answer: Answer, _: &TransportClient) -> Option<Bytes> {
+    match answer {
+        Answer::Bytes(bytes) => Some(bytes),
+        _ => None,
+    }
+}
+
+impl Handle {
+    fn closed_here(&self) -> Ending {
+        Ending::orderly(self.connection.error(ErrorKind::Closed, "this end closed the connection"))
+    }
+
+    fn close(&self) {
+        self.connection.end(self.closed_here().after_flush());
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if self.closes_on_drop {
+            self.close();
+        }
+    }
+}
+
+impl fmt::Debug for TransportClient {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TransportClient").field(&self.connection().identity).finish()
+    }
+}

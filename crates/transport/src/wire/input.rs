@@ -1,0 +1,168 @@
+use std::io;
+use std::pin::pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use super::{BATCH, scratch};
+use crate::bootstrap::Decrypter;
+
+/// What is read past the end of a large frame, so that the next header costs no system call.
+const LOOKAHEAD: usize = 128;
+
+/// The reading half of a connection, with the plaintext that has arrived but not been taken.
+pub(crate) struct Input {
+    socket: Box<dyn AsyncRead + Send + Unpin>,
+    decrypter: Option<Box<dyn Decrypter>>,
+    ciphertext: BytesMut,
+    /// Whether `ciphertext` holds bytes that the decrypter has not seen.
+    unseen: bool,
+    plaintext: BytesMut,
+    /// The bytes read from the socket since the cipher was set, or else since the start.
+    received: u64,
+}
+
+impl Input {
+    pub(super) fn new(socket: Box<dyn AsyncRead + Send + Unpin>) -> Self {
+        let (ciphertext, plaintext) = (BytesMut::new(), BytesMut::new());
+        Self { socket, decrypter: None, ciphertext, unseen: false, plaintext, received: 0 }
+    }
+
+    /// Whatever is buffered came after the handshake, so it is ciphertext.
+    pub(crate) fn set_decrypter(&mut self, decrypter: Box<dyn Decrypter>) {
+        self.decrypter = Some(decrypter);
+        self.ciphertext = std::mem::take(&mut self.plaintext);
+        self.unseen = !self.ciphertext.is_empty();
+        self.received = self.ciphertext.len() as u64;
+    }
+
+    pub(crate) fn received(&self) -> u64 {
+        self.received
+    }
+
+    /// Whether there is a cipher, and the peer has not used it yet.
+    pub(crate) fn awaits_ciphertext(&self) -> bool {
+        self.decrypter.is_some() && self.received == 0
+    }
+
+    pub(crate) fn mismatch_hint(&self) -> Option<&'static str> {
+        self.decrypter.as_ref()?.mismatch_hint()
+    }
+
+    pub(crate) fn buffered(&self) -> &[u8] {
+        &self.plaintext
+    }
+
+    /// The bytes held, a partial cipher unit included.
+    pub(crate) fn held(&self) -> usize {
+        self.plaintext.len() + self.ciphertext.len()
+    }
+
+    pub(crate) fn consume(&mut self, len: usize) {
+        self.plaintext.advance(len);
+    }
+
+    /// Takes the first `len` buffered bytes. Only a large piece may keep the whole buffer alive.
+    pub(crate) fn take(&mut self, len: usize) -> Bytes {
+        if len >= BATCH / 2 {
+            return self.plaintext.split_to(len).freeze();
+        }
+        let piece = Bytes::copy_from_slice(&self.plaintext[..len]);
+        self.consume(len);
+        piece
+    }
+
+    /// Reads up to `max` bytes from the socket, and gives their number: 0 at its end. Under a
+    /// cipher they need not yield any plaintext yet. A decrypter's error has the kind `InvalidData`.
+    pub(crate) fn poll_fill(
+        &mut self,
+        cx: &mut Context<'_>,
+        max: usize,
+    ) -> Poll<io::Result<usize>> {
+        let Some(decrypter) = &mut self.decrypter else {
+            scratch::reserve(&mut self.plaintext, max);
+            let read = ready!(poll_read(&mut self.socket, cx, &mut self.plaintext, max))?;
+            self.received += read as u64;
+            return Poll::Ready(Ok(read));
+        };
+        let mut read = self.ciphertext.len();
+        if !std::mem::take(&mut self.unseen) {
+            scratch::reserve(&mut self.ciphertext, max);
+            read = ready!(poll_read(&mut self.socket, cx, &mut self.ciphertext, max))?;
+            self.received += read as u64;
+        }
+        scratch::reserve(&mut self.plaintext, self.ciphertext.len().min(BATCH + (64 << 10)));
+        let decrypted = decrypter.decrypt(&mut self.ciphertext, &mut self.plaintext);
+        Poll::Ready(
+            decrypted.map(|()| read).map_err(|e| io::Error::new(io::ErrorKind::InvalidData, e)),
+        )
+    }
+
+    /// The capacity that [`poll_read_frame`](Self::poll_read_frame) can use for a frame.
+    pub(crate) fn room_for(frame_len: usize) -> usize {
+        frame_len + LOOKAHEAD
+    }
+
+    /// Adds to `frame`, within its capacity and up to `len` bytes in all, straight from the socket
+    /// if possible. It gives 0 only at the socket's end.
+    pub(crate) fn poll_read_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+        frame: &mut Vec<u8>,
+        len: usize,
+    ) -> Poll<io::Result<usize>> {
+        if !self.plaintext.is_empty() {
+            let taken = self.plaintext.len().min(len.min(frame.capacity()) - frame.len());
+            frame.extend_from_slice(&self.plaintext[..taken]);
+            self.consume(taken);
+            return Poll::Ready(Ok(taken));
+        }
+        if self.decrypter.is_some() {
+            return self.poll_fill(cx, BATCH);
+        }
+        let room = frame.capacity() - frame.len();
+        let read = ready!(poll_read(&mut self.socket, cx, frame, room))?;
+        self.received += read as u64;
+        if frame.len() > len {
+            self.plaintext.extend_from_slice(&frame[len..]);
+            frame.truncate(len);
+        }
+        Poll::Ready(Ok(read))
+    }
+
+    /// Throws input away until the socket's end.
+    pub(crate) fn poll_discard(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.decrypter = None;
+        self.ciphertext.clear();
+        loop {
+            self.plaintext.clear();
+            match self.poll_fill(cx, BATCH) {
+                Poll::Ready(Ok(1..)) => {}
+                ended => {
+                    self.release();
+                    return ended.map_ok(drop);
+                }
+            }
+        }
+    }
+
+    /// Gives back the buffers that are not needed while the connection waits.
+    pub(crate) fn release(&mut self) {
+        scratch::release(&mut self.plaintext);
+        scratch::release(&mut self.ciphertext);
+    }
+}
+
+fn poll_read(
+    socket: &mut (impl AsyncRead + Unpin),
+    cx: &mut Context<'_>,
+    buffer: &mut impl BufMut,
+    max: usize,
+) -> Poll<io::Result<usize>> {
+    match ready!(pin!(socket.read_buf(&mut buffer.limit(max))).poll(cx)) {
+        // Spark closes TLS without a goodbye. Framing shows whether anything was cut short.
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(0)),
+        result => Poll::Ready(result),
+    }
+}

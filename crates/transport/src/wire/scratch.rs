@@ -1,0 +1,50 @@
+//! Large buffers that a connection borrows while it has work, so that an idle one holds none and a
+//! busy one does not allocate.
+
+use std::cell::RefCell;
+
+use bytes::BytesMut;
+
+use super::BATCH;
+
+/// A batch, and room for a partial cipher unit left from the one before.
+const CAPACITY: usize = BATCH + (80 << 10);
+const KEPT_PER_THREAD: usize = 4;
+
+thread_local! {
+    static SPARE: RefCell<Vec<BytesMut>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Makes room for `more` bytes in `buffer`, moving its content to a borrowed buffer if need be.
+pub(crate) fn reserve(buffer: &mut BytesMut, more: usize) {
+    if buffer.try_reclaim(more) {
+        return;
+    }
+    if buffer.len() + more > CAPACITY {
+        return buffer.reserve(more);
+    }
+    let spare = SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten();
+    replace(buffer, spare.unwrap_or_else(|| BytesMut::with_capacity(CAPACITY)));
+}
+
+/// Gives a borrowed buffer back, unless it is well used. Its content moves to one that just fits.
+pub(crate) fn release(buffer: &mut BytesMut) {
+    let len = buffer.len();
+    if len < BATCH / 8 || (len < BATCH / 2 && buffer.capacity() > 2 * len) {
+        replace(buffer, BytesMut::with_capacity(len));
+    }
+}
+
+fn replace(buffer: &mut BytesMut, mut new: BytesMut) {
+    new.extend_from_slice(buffer);
+    let mut old = std::mem::replace(buffer, new);
+    old.clear();
+    if old.try_reclaim(CAPACITY) && old.capacity() == CAPACITY {
+        let _ = SPARE.try_with(|spare| {
+            let mut spare = spare.borrow_mut();
+            if spare.len() < KEPT_PER_THREAD {
+                spare.push(old);
+            }
+        });
+    }
+}
