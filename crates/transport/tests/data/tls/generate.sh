@@ -1,0 +1,38 @@
+#!/bin/sh
+# Makes the keys and stores of tests/tls.rs with the tools that operators use. They protect nothing.
+set -eu
+cd "$(dirname "$0")"
+rm -f ./*.pem ./*.p12 ./*.jks
+
+certificate() {
+    name=$1
+    shift
+    openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 36500 \
+        -subj "/CN=$name" -keyout "$name-key.pem" -out "$name.pem" "$@"
+}
+certificate root
+certificate issuer -CA root.pem -CAkey root-key.pem
+certificate leaf -CA issuer.pem -CAkey issuer-key.pem \
+    -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1
+certificate self-signed
+cat leaf.pem issuer.pem >chain.pem
+# OpenSSL 3.0 and older write X.509 version 1 when there is no extension.
+openssl req -new -key leaf-key.pem -subj /CN=old |
+    openssl x509 -req -key leaf-key.pem -days 36500 -out version-1.pem
+
+encrypt() { openssl "$@" -in leaf-key.pem -passout pass:key-password; }
+encrypt pkcs8 -topk8 -out key-aes.pem
+encrypt pkcs8 -topk8 -v2 des3 -v2prf hmacWithSHA1 -out key-3des.pem
+encrypt pkcs8 -topk8 -v1 PBE-SHA1-3DES -out key-pbe1.pem
+encrypt ec -aes128 -out key-traditional.pem
+
+store() { openssl pkcs12 -export -inkey leaf-key.pem -in chain.pem -passout pass:store-password "$@"; }
+store -out openssl.p12
+store -legacy -out legacy.p12
+
+java() { keytool "$@" -storepass store-password -noprompt; }
+java -importcert -file root.pem -keystore trust.p12
+java -importcert -file root.pem -keystore trust.jks -storetype JKS
+java -genkeypair -keyalg RSA -keysize 2048 -validity 36500 -dname CN=keytool -keystore keytool.p12
+
+rm root-key.pem issuer-key.pem issuer.pem leaf.pem

@@ -1,0 +1,294 @@
+//! TLS from Spark's settings: identities, trust, versions, and what is said about bad files.
+#![cfg(feature = "tls")]
+
+use std::process::Command;
+use std::sync::Arc;
+use std::{env, fs};
+
+use emberwire_transport::tls::TlsConf;
+use emberwire_transport::{
+    Bytes, ConfError, Error, ErrorKind, HandlerError, RpcHandler, SparkConf, TransportClient,
+    TransportConf, TransportContext, async_trait,
+};
+use rustls::ProtocolVersion;
+use rustls::pki_types::pem::PemObject;
+use tokio::net::TcpStream;
+
+#[tokio::test]
+async fn every_kind_of_identity_is_served() {
+    let key_password = ("privateKeyPassword", "key-password");
+    for server in [
+        PEM,
+        &[("privateKey", "key-aes.pem"), ("certChain", "chain.pem"), key_password],
+        &[("privateKey", "key-3des.pem"), ("certChain", "chain.pem"), key_password],
+        &[("keyStore", "openssl.p12"), ("keyStorePassword", "store-password")],
+        &[("keyStore", "legacy.p12"), ("keyStorePassword", "store-password")],
+    ] {
+        echo(&conf(server), &conf(TRUST_STORE)).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_client_trusts_what_is_in_its_cert_chain() {
+    echo(&conf(PEM), &conf(&[("certChain", "root.pem")])).await.unwrap();
+    echo(&conf(PEM), &conf(PEM)).await.unwrap();
+    // With both PEM files, Spark ignores the trust store.
+    assert_refused(echo(&conf(PEM), &conf(&[SELF_SIGNED, TRUST_STORE].concat())).await, UNTRUSTED);
+}
+
+#[tokio::test]
+async fn a_self_signed_certificate_can_be_its_own_anchor() {
+    echo(&conf(SELF_SIGNED), &conf(SELF_SIGNED)).await.unwrap();
+    let keytool = conf(&[
+        ("keyStore", "keytool.p12"),
+        ("keyStorePassword", "store-password"),
+        ("trustStore", "keytool.p12"),
+        ("trustStorePassword", "store-password"),
+    ]);
+    echo(&keytool, &keytool).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_trusted_certificate_still_expires() {
+    let folder = tempfile::tempdir().unwrap();
+    let key = rcgen::KeyPair::generate().unwrap();
+    for (from, to, cause) in [(2001, 2002, "expired"), (2998, 2999, "not valid yet")] {
+        let mut params = rcgen::CertificateParams::default();
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        params.not_before = rcgen::date_time_ymd(from, 1, 1);
+        params.not_after = rcgen::date_time_ymd(to, 1, 1);
+        let path = folder.path().join("both");
+        fs::write(&path, key.serialize_pem() + &params.self_signed(&key).unwrap().pem()).unwrap();
+        let path = path.to_str().unwrap();
+        let both = conf(&[("privateKey", path), ("certChain", path)]);
+        assert_refused(echo(&both, &both).await, cause);
+    }
+}
+
+#[tokio::test]
+async fn only_an_explicit_opt_out_accepts_an_untrusted_server() {
+    let server = conf(SELF_SIGNED);
+    assert_refused(echo(&server, &conf(TRUST_STORE)).await, UNTRUSTED);
+
+    let mut no_trust = conf(&[("keyStore", "openssl.p12"), ("keyStorePassword", "store-password")]);
+    assert_refused(echo(&server, &no_trust).await, "a client needs spark.ssl.rpc.certChain");
+    no_trust.set("spark.emberwire.ssl.verifyCertificate", "false");
+    echo(&server, &no_trust).await.unwrap();
+
+    no_trust.set("spark.emberwire.ssl.verifyHostName", "true");
+    assert_eq!(refusal(&no_trust).key(), "spark.emberwire.ssl.verifyHostName");
+}
+
+#[tokio::test]
+async fn the_host_name_is_checked_on_request() {
+    let strict =
+        |settings| conf(settings).set("spark.emberwire.ssl.verifyHostName", "true").clone();
+    echo(&conf(PEM), &strict(TRUST_STORE)).await.unwrap();
+    assert_refused(echo(&conf(SELF_SIGNED), &strict(SELF_SIGNED)).await, "verifyHostName is on");
+}
+
+#[tokio::test]
+async fn a_server_speaks_both_versions_unless_told_otherwise() {
+    use rustls::version::{TLS12, TLS13};
+
+    for (protocol, allows_old) in [("", true), ("TLSv1.2", true), ("TLSv1.3", false)] {
+        let server = conf(&[PEM, &[("protocol", protocol)]].concat());
+        assert_eq!(negotiate(&server, &TLS13).await, Some(ProtocolVersion::TLSv1_3));
+        assert_eq!(
+            negotiate(&server, &TLS12).await,
+            allows_old.then_some(ProtocolVersion::TLSv1_2)
+        );
+    }
+}
+
+#[tokio::test]
+async fn cipher_suites_can_be_limited() {
+    let only = |suites| conf(&[PEM, &[("enabledAlgorithms", suites)]].concat());
+    let old = only("TLS_RSA_WITH_NULL_MD5, TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256");
+    assert_eq!(negotiate(&old, &rustls::version::TLS13).await, None);
+    echo(&old, &conf(PEM)).await.unwrap();
+    echo(&conf(PEM), &old).await.unwrap();
+
+    let new = only("TLS_AES_256_GCM_SHA384");
+    echo(&new, &new).await.unwrap();
+    assert!(echo(&new, &only("TLS_AES_128_GCM_SHA256")).await.is_err());
+}
+
+#[tokio::test]
+async fn keys_fall_back_to_spark_ssl_except_the_switch() {
+    let settings =
+        [TRUST_STORE, &[("keyStore", "openssl.p12"), ("keyStorePassword", "store-password")]];
+    let own = conf(&settings.concat());
+    let mut inherited: SparkConf =
+        own.iter().map(|(key, value)| (key.replace(".rpc.", "."), value)).collect();
+    assert!(TlsConf::from_spark(&inherited).unwrap().is_none());
+
+    inherited.set("spark.ssl.rpc.enabled", "true");
+    echo(&inherited, &inherited).await.unwrap();
+    inherited.set("spark.ssl.rpc.keyStorePassword", "wrong");
+    assert_eq!(refusal(&inherited).key(), "spark.ssl.keyStore");
+}
+
+#[test]
+fn passwords_may_come_from_the_environment() {
+    let variables = [
+        ("_SPARK_SSL_RPC_PRIVATE_KEY_PASSWORD", "key-password"),
+        ("_SPARK_SSL_RPC_KEY_STORE_PASSWORD", "store-password"),
+        ("_SPARK_SSL_RPC_TRUST_STORE_PASSWORD", "store-password"),
+    ];
+    // A test cannot safely change its own environment, so this one runs itself again.
+    if env::var_os(variables[0].0).is_none() {
+        let mut again = Command::new(env::current_exe().unwrap());
+        let output = again.arg("from_the_environment").envs(variables).output().unwrap();
+        let report = String::from_utf8_lossy(&output.stdout);
+        return assert!(report.contains("ok. 1 passed"), "{report}");
+    }
+    let mut pem = conf(&[("privateKey", "key-aes.pem"), ("certChain", "chain.pem")]);
+    pem.set("spark.ssl.privateKeyPassword", "wrong, but inherited");
+    for spark in [&pem, &conf(&[("keyStore", "openssl.p12"), ("trustStore", "trust.p12")])] {
+        TlsConf::from_spark(spark).unwrap().unwrap().check_client().unwrap();
+    }
+    pem.set("spark.ssl.rpc.privateKeyPassword", "wrong");
+    assert_eq!(refusal(&pem).key(), "spark.ssl.rpc.privateKey");
+}
+
+#[tokio::test]
+async fn pem_files_may_come_from_any_editor() {
+    let folder = tempfile::tempdir().unwrap();
+    let resave = |name: &str| {
+        let text = fs::read_to_string(data(name)).unwrap().replace('\n', " \r\n\r\n  ");
+        let path = folder.path().join(name).with_extension("txt");
+        fs::write(&path, format!("\u{feff}{text}")).unwrap();
+        path.to_str().unwrap().to_owned()
+    };
+    for key in ["leaf-key.pem", "key-aes.pem"] {
+        let server = conf(&[
+            ("privateKey", &resave(key)),
+            ("privateKeyPassword", "key-password"),
+            ("certChain", &resave("chain.pem")),
+        ]);
+        echo(&server, &conf(TRUST_STORE)).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn plaintext_and_tls_do_not_mix() {
+    assert!(echo(&conf(PEM), &SparkConf::new()).await.is_err());
+    let error = echo(&SparkConf::new(), &conf(PEM)).await.unwrap_err();
+    assert!(error.to_string().contains("spark.ssl.rpc.enabled off"), "{error}");
+}
+
+#[tokio::test]
+async fn a_server_without_an_identity_does_not_start() {
+    let error = context(&conf(TRUST_STORE)).bind("127.0.0.1:0").await.unwrap_err();
+    assert!(error.to_string().contains("a server needs spark.ssl.rpc.privateKey"), "{error}");
+}
+
+#[test]
+fn an_unusable_setting_is_named_with_its_cause() {
+    let pem = |key, password| {
+        vec![("privateKey", key), ("certChain", "chain.pem"), ("privateKeyPassword", password)]
+    };
+    let store = |file| vec![("keyStore", file), ("keyStorePassword", "store-password")];
+    for (settings, cause) in [
+        (pem("key-aes.pem", "hunter2"), "privateKeyPassword is missing or wrong"),
+        (pem("key-pbe1.pem", "key-password"), "openssl pkcs8 -topk8"),
+        (pem("key-traditional.pem", "key-password"), "openssl pkcs8 -topk8"),
+        (pem("self-signed-key.pem", ""), "does not belong to the first certificate"),
+        (vec![("privateKey", "leaf-key.pem"), ("certChain", "version-1.pem")], "X.509 v3"),
+        (pem("root.pem", ""), "holds no private key"),
+        (vec![("certChain", "leaf-key.pem")], "holds no certificate"),
+        (vec![("certChain", "trust.p12")], "not valid PEM"),
+        (store("trust.p12"), "holds no private key"),
+        (store("trust.jks"), "keytool -importkeystore"),
+        (store("root.pem"), "not a PKCS#12 store"),
+        (vec![("keyStore", "openssl.p12"), ("keyStorePassword", "hunter2")], "missing or wrong"),
+        (vec![("trustStore", "trust.jks")], "keytool -importkeystore"),
+        (vec![("trustStore", "absent.p12")], "cannot be read"),
+        (vec![("protocol", "TLSv1.1"), PEM[1]], "expected TLSv1.2 or TLSv1.3"),
+        (vec![("enabledAlgorithms", "TLS_RSA_WITH_NULL_MD5"), PEM[1]], "TLS_AES_128_GCM_SHA256"),
+        (vec![("enabled", "true")], "a server needs"),
+    ] {
+        let error = refusal(&conf(&settings));
+        assert_eq!(error.key(), format!("spark.ssl.rpc.{}", settings[0].0));
+        let text = error.to_string();
+        assert!(text.contains(cause) && !text.contains("hunter2"), "{text}");
+    }
+}
+
+struct Echo;
+
+#[async_trait]
+impl RpcHandler for Echo {
+    async fn receive(&self, _: &TransportClient, message: Bytes) -> Result<Bytes, HandlerError> {
+        Ok(message)
+    }
+}
+
+/// Sends an RPC of many TLS records from one configuration to the other, and back.
+async fn echo(server: &SparkConf, client: &SparkConf) -> Result<(), Error> {
+    let server = context(server).bind("127.0.0.1:0").await.unwrap();
+    let factory = context(client).client_factory();
+    let message: Bytes = (0..300_000).map(|i| (i % 251) as u8).collect();
+    let answer = factory.client(server.local_addr()).await?.send_rpc(message.clone()).await?;
+    assert!(answer == message);
+    Ok(())
+}
+
+/// The version that a stock client with only `version` ends up with.
+async fn negotiate(
+    server: &SparkConf,
+    version: &'static rustls::SupportedProtocolVersion,
+) -> Option<ProtocolVersion> {
+    let server = context(server).bind("127.0.0.1:0").await.unwrap();
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(PemObject::from_pem_file(data("root.pem")).unwrap()).unwrap();
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let config = rustls::ClientConfig::builder_with_provider(provider)
+        .with_protocol_versions(&[version])
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let socket = TcpStream::connect(server.local_addr()).await.unwrap();
+    let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
+    let stream = connector.connect(server.local_addr().ip().into(), socket).await.ok()?;
+    stream.get_ref().1.protocol_version()
+}
+
+fn context(spark: &SparkConf) -> TransportContext {
+    TransportContext::new(TransportConf::from_spark(spark, "shuffle").unwrap(), Echo)
+}
+
+/// Turns TLS on with keys under `spark.ssl.rpc.`. File names are those of the test data.
+fn conf(settings: &[(&str, &str)]) -> SparkConf {
+    let mut spark = SparkConf::from_iter([("spark.ssl.rpc.enabled", "true")]);
+    for &(name, value) in settings {
+        let is_file = [".pem", ".p12", ".jks"].iter().any(|suffix| value.ends_with(suffix));
+        spark
+            .set(format!("spark.ssl.rpc.{name}"), if is_file { data(value) } else { value.into() });
+    }
+    spark
+}
+
+fn data(name: &str) -> String {
+    format!("tests/data/tls/{name}")
+}
+
+fn refusal(spark: &SparkConf) -> ConfError {
+    TlsConf::from_spark(spark).unwrap_err()
+}
+
+#[track_caller]
+fn assert_refused(result: Result<(), Error>, cause: &str) {
+    let error = result.unwrap_err();
+    assert!(error.kind() == ErrorKind::Handshake && error.to_string().contains(cause), "{error:?}");
+}
+
+type Settings = &'static [(&'static str, &'static str)];
+
+const PEM: Settings = &[("privateKey", "leaf-key.pem"), ("certChain", "chain.pem")];
+const SELF_SIGNED: Settings =
+    &[("privateKey", "self-signed-key.pem"), ("certChain", "self-signed.pem")];
+const TRUST_STORE: Settings =
+    &[("trustStore", "trust.p12"), ("trustStorePassword", "store-password")];
+const UNTRUSTED: &str = "the server's certificate must be trusted";
