@@ -1,1 +1,83 @@
-//! Apache Spark's SASL and AES authentication for emberwire-transport.
+//! Apache Spark's authentication and encryption, as bootstraps for [`emberwire_transport`].
+//!
+//! [`Security`] turns the settings that a cluster already has into bootstraps:
+//!
+//! ```
+//! use emberwire_auth::Security;
+//! use emberwire_transport::{NoOpRpcHandler, SparkConf, TransportConf, TransportContext};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let spark = SparkConf::from_iter([
+//!     ("spark.authenticate", "true"),
+//!     ("spark.authenticate.secret", "correct horse battery staple"),
+//!     ("spark.network.crypto.enabled", "true"),
+//! ]);
+//! let conf = TransportConf::from_spark(&spark, "shuffle")?;
+//! let context = TransportContext::new(conf, NoOpRpcHandler);
+//! let context = Security::from_spark(&spark)?.with_app_id("app-1").apply(context);
+//!
+//! let server = context.bind("127.0.0.1:0").await?;
+//! let client = context.client_factory().client(server.local_addr()).await?;
+//! assert_eq!(client.client_id(), Some("app-1"));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Without Spark's keys, add an [`AuthClientBootstrap`] or an [`AuthServerBootstrap`] to the
+//! context, with an [`AuthConf`] and a [`SecretKeyHolder`], and perhaps [`RequireEncryption`].
+//!
+//! | Handshake | Afterwards | Hides data | Detects changes |
+//! |---|---|---|---|
+//! | SASL DIGEST-MD5 | plaintext | no | no |
+//! | SASL DIGEST-MD5 | 3DES or RC4, with HMAC-MD5 | weakly | yes |
+//! | X25519 | [AES-CTR](Cipher::AesCtr) | yes | no |
+//! | X25519 | [AES-GCM](Cipher::AesGcm) | yes | within a record |
+//!
+//! TLS is a feature of the transport. It combines with the first row only.
+
+mod aes;
+mod bootstrap;
+mod conf;
+mod error;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
+mod sasl;
+mod secret;
+mod security;
+#[cfg(test)]
+mod vectors;
+
+use std::io;
+
+pub use bootstrap::{AuthClientBootstrap, AuthServerBootstrap, RequireEncryption};
+pub use conf::{AuthConf, Cipher, EngineVersion};
+pub use secret::{AppSecrets, Secret, SecretKeyHolder};
+pub use security::Security;
+
+/// One of a connection's two byte streams.
+#[derive(Clone, Copy)]
+enum Direction {
+    ToServer,
+    ToClient,
+}
+
+impl Direction {
+    fn reverse(self) -> Self {
+        match self {
+            Self::ToServer => Self::ToClient,
+            Self::ToClient => Self::ToServer,
+        }
+    }
+}
+
+fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).expect("AWS-LC aborts rather than report a lack of entropy");
+    bytes
+}
+
+fn invalid_data(reason: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, reason.into())
+}
