@@ -9,6 +9,11 @@ pub(crate) fn usage(error: impl Into<anyhow::Error>) -> anyhow::Error {
     Usage(error.into()).into()
 }
 
+/// A server that cannot start has either a bad setting, such as TLS with no key, or bad luck.
+pub(crate) fn bind_failure(error: io::Error) -> anyhow::Error {
+    if error.kind() == io::ErrorKind::InvalidInput { usage(error) } else { error.into() }
+}
+
 /// Prints the error, if there is one, and chooses the exit code.
 pub(crate) fn report(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };

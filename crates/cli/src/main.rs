@@ -8,6 +8,7 @@ mod exit;
 mod logging;
 mod runtime;
 mod settings;
+mod transfer;
 
 use std::process::ExitCode;
 
@@ -21,7 +22,18 @@ fn main() -> ExitCode {
 
 /// Apache Spark's transport layer and external shuffle service, without a JVM
 #[derive(Debug, Parser)]
-#[command(name = "emberwire", version)]
+#[command(
+    name = "emberwire",
+    version,
+    after_help = "Examples:
+  emberwire demo
+  emberwire serve ./files --bind 127.0.0.1:7400
+  emberwire get spark://127.0.0.1:7400/report.csv
+  emberwire shuffle-service --properties-file spark-defaults.conf
+
+Logs go to standard error, filtered by RUST_LOG. The exit code is 0 for success, 1 if the
+operation failed, and 2 for wrong usage or configuration."
+)]
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,

@@ -57,6 +57,9 @@ pub(crate) struct Signals {
 impl Signals {
     /// Takes over both signals. Must be called on a runtime.
     pub(crate) fn install() -> anyhow::Result<Self> {
+        // The handler stays, so a write past `ulimit -f` fails and does not kill the process.
+        let _ = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))
+            .context("cannot handle SIGXFSZ")?;
         Ok(Self {
             interrupt: signal(SignalKind::interrupt()).context("cannot handle SIGINT")?,
             terminate: signal(SignalKind::terminate()).context("cannot handle SIGTERM")?,

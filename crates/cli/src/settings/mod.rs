@@ -2,11 +2,15 @@
 
 mod properties;
 
-use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
+use emberwire::auth::Security;
+use emberwire::{
+    Address, ConfError, NoOpRpcHandler, RpcHandler, SparkConf, TransportClient, TransportConf,
+    TransportContext,
+};
 
 use crate::exit;
 
@@ -29,25 +33,30 @@ pub(crate) struct ConfArgs {
 impl ConfArgs {
     /// Reads the properties file, if one was named, and lays `--conf` over it.
     pub(crate) fn load(&self) -> anyhow::Result<Settings> {
-        self.load_over(self.properties_file.as_deref()).map_err(exit::usage)
+        self.load_over(SparkConf::new(), self.properties_file.as_deref()).map_err(exit::usage)
     }
 
-    /// Like [`load`](Self::load), but with no file named it reads the one that Spark's daemons do.
+    /// Like [`load`](Self::load), but as Spark's shuffle service does: with no file named it reads
+    /// `spark-defaults.conf`, and idle connections are closed by default.
     pub(crate) fn load_or_spark_defaults(&self) -> anyhow::Result<Settings> {
         let file = self.properties_file.clone().or_else(spark_defaults);
-        self.load_over(file.as_deref()).map_err(exit::usage)
+        let defaults = SparkConf::from_iter([("spark.emberwire.closeIdleConnections", "true")]);
+        self.load_over(defaults, file.as_deref()).map_err(exit::usage)
     }
 
-    fn load_over(&self, file: Option<&Path>) -> anyhow::Result<Settings> {
-        let mut values = file.map(properties::read).transpose()?.unwrap_or_default();
+    fn load_over(&self, mut spark: SparkConf, file: Option<&Path>) -> anyhow::Result<Settings> {
+        if let Some(file) = file {
+            spark.extend(properties::read(file)?.iter());
+        }
         for (index, pair) in self.pairs.iter().enumerate() {
             // The pair is not quoted, because it may be a secret.
             let (key, value) = pair
                 .split_once('=')
                 .with_context(|| format!("--conf number {} is not KEY=VALUE", index + 1))?;
-            values.insert(key.trim().into(), value.into());
+            spark.set(key, value);
         }
-        Ok(Settings { values, require_encryption: self.require_encryption })
+        let transport = TransportConf::from_spark(&spark, "shuffle")?;
+        Ok(Settings { spark, transport, require_encryption: self.require_encryption })
     }
 }
 
@@ -68,19 +77,68 @@ pub(crate) struct ClientArgs {
     pub(crate) app_id: String,
 }
 
-/// The merged settings.
+impl ClientArgs {
+    /// Loads the settings, and makes the context for this client.
+    pub(crate) fn context(&self) -> anyhow::Result<TransportContext> {
+        self.conf.load()?.client_context(&self.app_id)
+    }
+
+    /// Loads the settings, connects and authenticates.
+    pub(crate) async fn connect(&self, address: &Address) -> anyhow::Result<TransportClient> {
+        Ok(self.context()?.client_factory().unmanaged_client(address).await?)
+    }
+}
+
+/// The merged settings. Every error that comes from them exits with code 2.
+#[derive(Debug)]
 pub(crate) struct Settings {
-    values: BTreeMap<String, String>,
+    spark: SparkConf,
+    transport: TransportConf,
     require_encryption: bool,
 }
 
 impl Settings {
+    pub(crate) fn spark(&self) -> &SparkConf {
+        &self.spark
+    }
+
+    /// The transport's settings, for Spark's module `shuffle`.
+    pub(crate) fn transport(&self) -> &TransportConf {
+        &self.transport
+    }
+
+    /// A context with the TLS, authentication and encryption that the settings ask for.
+    pub(crate) fn server_context(
+        &self,
+        handler: impl RpcHandler,
+    ) -> anyhow::Result<TransportContext> {
+        Ok(self.security()?.apply(TransportContext::new(self.transport.clone(), handler)))
+    }
+
+    /// The same for an end that only sends requests.
+    pub(crate) fn client_context(&self, app_id: &str) -> anyhow::Result<TransportContext> {
+        let context = TransportContext::new(self.transport.clone(), NoOpRpcHandler);
+        Ok(self.security()?.with_app_id(app_id).apply(context))
+    }
+
     /// `spark.shuffle.io.serverThreads`, unless it is unset or 0.
     pub(crate) fn server_threads(&self) -> anyhow::Result<Option<usize>> {
-        let Some(text) = self.values.get(SERVER_THREADS) else { return Ok(None) };
-        let threads: usize =
-            text.parse().map_err(|_| exit::usage(anyhow!("{SERVER_THREADS} is not a number")))?;
-        Ok((threads > 0).then_some(threads))
+        match self.spark.integer(SERVER_THREADS).map_err(exit::usage)? {
+            None | Some(0) => Ok(None),
+            Some(threads @ ..=MAX_THREADS) => Ok(Some(threads)),
+            Some(threads) => Err(exit::usage(ConfError::new(
+                SERVER_THREADS,
+                format!("{threads} is over the limit of {MAX_THREADS}"),
+            ))),
+        }
+    }
+
+    fn security(&self) -> anyhow::Result<Security> {
+        let security = Security::from_spark(&self.spark).map_err(exit::usage)?;
+        match self.require_encryption {
+            true => security.require_encryption().map_err(exit::usage),
+            false => Ok(security),
+        }
     }
 }
 
@@ -94,3 +152,4 @@ fn spark_defaults() -> Option<PathBuf> {
 
 const HEADING: &str = "Spark settings";
 const SERVER_THREADS: &str = "spark.shuffle.io.serverThreads";
+const MAX_THREADS: usize = 4096;

@@ -1,24 +1,24 @@
 //! Properties files, read as Spark reads them: UTF-8, with values trimmed.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use emberwire::SparkConf;
 use java_properties::{LineContent, PropertiesIter};
 
-pub(super) fn read(path: &Path) -> anyhow::Result<BTreeMap<String, String>> {
+pub(super) fn read(path: &Path) -> anyhow::Result<SparkConf> {
     File::open(path)
         .map_err(anyhow::Error::from)
         .and_then(parse)
         .with_context(|| format!("cannot read the properties file {}", path.display()))
 }
 
-fn parse(file: impl Read) -> anyhow::Result<BTreeMap<String, String>> {
+fn parse(file: impl Read) -> anyhow::Result<SparkConf> {
     // Without a final line break, the parser drops a last line that ends in a backslash.
     let lines = PropertiesIter::new_with_encoding(file.chain(&b"\n"[..]), encoding_rs::UTF_8);
-    let mut values = BTreeMap::new();
+    let mut values = SparkConf::new();
     for line in lines {
         let line = line?;
         let number = line.line_number();
@@ -31,7 +31,7 @@ fn parse(file: impl Read) -> anyhow::Result<BTreeMap<String, String>> {
             "line {number}: the key holds an invisible or non-ASCII character; retype it"
         );
         if key.starts_with("spark.") {
-            values.insert(key.into(), value.trim().into());
+            values.set(key, value);
         } else if !key.is_empty() {
             tracing::warn!("ignoring line {number} of the properties file: not a spark.* key");
         }
@@ -45,8 +45,7 @@ mod tests {
 
     #[test]
     fn the_way_a_file_was_saved_changes_no_setting() {
-        let expected =
-            BTreeMap::from([("spark.a".into(), "true".into()), ("spark.b".into(), "é x".into())]);
+        let expected = SparkConf::from_iter([("spark.a", "true"), ("spark.b", "é x")]);
         for text in [
             "spark.a true\nspark.b é x\n",
             "\u{feff}spark.a=true\r\nspark.b=é x\r\n",

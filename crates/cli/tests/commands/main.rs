@@ -1,0 +1,10 @@
+//! The transport's subcommands, run as a user runs them.
+
+mod fixture;
+mod get;
+mod put;
+mod rpc;
+mod security;
+mod serve;
+mod settings;
+mod usage;
