@@ -1,4 +1,4 @@
-//! Apache Spark's transport layer in Rust, byte-compatible with Spark.
+#![doc = include_str!("../README.md")]
 
 #[cfg(feature = "auth")]
 pub use emberwire_auth as auth;
