@@ -1,1 +1,59 @@
-//! An external shuffle service for Apache Spark, and its block client.
+//! An external shuffle service for Apache Spark, and a client for it and for Spark's own.
+//!
+//! Executors write their map output to local disk and register their directories with the
+//! [`ShuffleService`] of their host. Reducers then fetch blocks from the service, so an executor
+//! can exit without its output being computed again. A [`BlockClient`] plays both parts.
+//!
+//! ```
+//! use emberwire_shuffle::{BlockClient, BlockId, ExecutorShuffleInfo, ServiceConf, ShuffleService};
+//! use emberwire_transport::{NoOpRpcHandler, TransportConf, TransportContext};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let root = folder.path();
+//! let conf = TransportConf::default();
+//! let mut service = ShuffleService::open(ServiceConf::new([root]), &conf).await?;
+//! let server = TransportContext::new(conf.clone(), service.handler()).bind("127.0.0.1:0").await?;
+//! let address = server.local_addr();
+//! service.adopt(server);
+//!
+//! let executor = ExecutorShuffleInfo::new([format!("{}/executor-1", root.display())]);
+//! let file = executor.path("rdd_7_0").unwrap();
+//! std::fs::create_dir_all(file.parent().unwrap())?;
+//! std::fs::write(file, "rows")?;
+//!
+//! let context = TransportContext::new(conf, NoOpRpcHandler);
+//! let client = BlockClient::new(&context, address.into(), "app-1");
+//! client.register_executor("1", &executor).await?;
+//! let mut fetch = client.fetch("1", [BlockId::Rdd { rdd_id: 7, split: 0 }]);
+//! while let Some((_id, bytes)) = fetch.next().await? {
+//!     assert_eq!(bytes, "rows");
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Authentication and encryption belong to the contexts: give them bootstraps, and the service
+//! holds each connection to the application that it authenticated as. Push-based shuffle is
+//! refused, as it is by Spark's standalone service.
+
+mod block_id;
+mod checksum;
+mod client;
+mod executor_info;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod index;
+#[cfg(not(feature = "internals"))]
+#[expect(unreachable_pub, reason = "the feature `internals` exports it to fuzzers")]
+mod index;
+mod service;
+
+pub use block_id::{BlockId, ParseBlockIdError};
+pub use checksum::{ChecksumAlgorithm, Diagnosis};
+pub use client::{BlockClient, ClientConf, ClientError, Fetch};
+pub use executor_info::ExecutorShuffleInfo;
+pub use service::{
+    AdminClient, ApplicationSummary, BlockHandler, ServiceConf, ShuffleService, StateError,
+};

@@ -1,0 +1,60 @@
+//! Turning block ids into the request that opens a stream of them.
+
+use bytes::Bytes;
+use emberwire_protocol::Encodable;
+use emberwire_protocol::shuffle::{FetchShuffleBlocks, OpenBlocks};
+
+use super::BlockClient;
+use crate::BlockId;
+
+/// Keeps a request at a few MiB.
+const MAX_BLOCKS: usize = 1 << 16;
+
+/// A request for as many of the first blocks as one stream can hold, and their number.
+///
+/// Only neighbours are grouped, so chunks come in the caller's order.
+pub(super) fn open(client: &BlockClient, exec_id: &str, blocks: &[BlockId]) -> (Bytes, usize) {
+    let kind = |id: &BlockId| match *id {
+        BlockId::Shuffle { shuffle_id, .. } => Some((shuffle_id, false)),
+        BlockId::ShuffleBatch { shuffle_id, .. } => Some((shuffle_id, true)),
+        BlockId::Rdd { .. } => None,
+    };
+    let first = blocks.first().and_then(kind);
+    let count = blocks.iter().take(MAX_BLOCKS).take_while(|id| kind(id) == first).count();
+    let (app_id, exec_id, blocks) = (client.app_id.to_string(), exec_id.into(), &blocks[..count]);
+
+    let Some((shuffle_id, batch)) =
+        first.filter(|(_, batch)| *batch || !client.conf.use_old_fetch_protocol)
+    else {
+        let block_ids = blocks.iter().map(BlockId::to_string).collect();
+        return (OpenBlocks { app_id, exec_id, block_ids }.to_bytes(), count);
+    };
+    let (mut map_ids, mut reduce_ids) = (Vec::new(), Vec::<Vec<i32>>::new());
+    for id in blocks {
+        match (*id, reduce_ids.last_mut()) {
+            (BlockId::Shuffle { map_id, reduce_id, .. }, Some(ids))
+                if map_ids.last() == Some(&map_id) =>
+            {
+                ids.push(reduce_id);
+            }
+            (BlockId::Shuffle { map_id, reduce_id, .. }, _) => {
+                map_ids.push(map_id);
+                reduce_ids.push(vec![reduce_id]);
+            }
+            (BlockId::ShuffleBatch { map_id, start_reduce_id, end_reduce_id, .. }, _) => {
+                map_ids.push(map_id);
+                reduce_ids.push(vec![start_reduce_id, end_reduce_id]);
+            }
+            (BlockId::Rdd { .. }, _) => unreachable!("all are of the first one's kind"),
+        }
+    }
+    let request = FetchShuffleBlocks {
+        app_id,
+        exec_id,
+        shuffle_id,
+        map_ids,
+        reduce_ids,
+        batch_fetch_enabled: batch,
+    };
+    (request.to_bytes(), count)
+}

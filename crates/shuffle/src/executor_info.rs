@@ -1,0 +1,56 @@
+use std::path::{Path, PathBuf};
+
+/// Where an executor keeps its files: what it tells the service when it registers.
+///
+/// ```
+/// use emberwire_shuffle::ExecutorShuffleInfo;
+///
+/// let info = ExecutorShuffleInfo::new(["/d0", "/d1", "/d2"]);
+/// assert_eq!(info.path("rdd_7_0"), Some("/d1/1e/rdd_7_0".into()));
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ExecutorShuffleInfo {
+    /// The directories over which the files are spread. Their order matters.
+    pub local_dirs: Vec<String>,
+    /// The subdirectories in each of them (`spark.diskStore.subDirectories`); 64 by default.
+    pub sub_dirs_per_local_dir: i32,
+    /// The class of the shuffle manager; Spark's sort-based one by default.
+    pub shuffle_manager: String,
+}
+
+impl ExecutorShuffleInfo {
+    /// An executor with these directories and Spark's defaults.
+    pub fn new(local_dirs: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            local_dirs: local_dirs.into_iter().map(Into::into).collect(),
+            sub_dirs_per_local_dir: 64,
+            shuffle_manager: "org.apache.spark.shuffle.sort.SortShuffleManager".into(),
+        }
+    }
+
+    /// Where the executor stores the file of this name, such as `shuffle_0_17_0.index`.
+    ///
+    /// There is no such place if the name is not a plain file name, or if the executor has no
+    /// directories or no subdirectories.
+    pub fn path(&self, file_name: &str) -> Option<PathBuf> {
+        self.path_among(&self.local_dirs, file_name)
+    }
+
+    /// Like [`path`](Self::path), with `dirs` standing in for the local directories.
+    pub(crate) fn path_among(&self, dirs: &[impl AsRef<Path>], name: &str) -> Option<PathBuf> {
+        if matches!(name, "" | "." | "..") || name.contains(['/', '\\', '\0']) {
+            return None;
+        }
+        let hash = name_hash(name);
+        let sub_dirs = usize::try_from(self.sub_dirs_per_local_dir).ok()?;
+        let sub_dir = hash.checked_div(dirs.len())?.checked_rem(sub_dirs)?;
+        Some(dirs[hash % dirs.len()].as_ref().join(format!("{sub_dir:02x}/{name}")))
+    }
+}
+
+/// The magnitude of Java's `String.hashCode`; 0 for the one hash that has none.
+fn name_hash(name: &str) -> usize {
+    let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
+    name.encode_utf16().fold(0, step).checked_abs().unwrap_or(0) as usize
+}

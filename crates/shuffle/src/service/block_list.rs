@@ -1,0 +1,123 @@
+//! The blocks that one request asks for, in about the space that they took on the wire.
+
+use std::vec;
+
+use emberwire_protocol::shuffle::FetchShuffleBlocks;
+
+use super::error::RequestError;
+use crate::BlockId;
+
+#[derive(Debug)]
+pub(super) struct BlockList {
+    kind: Kind,
+    /// Each map task or RDD, with the number of its blocks that are still to come.
+    runs: vec::IntoIter<(i64, u32)>,
+    /// The partitions of all runs: one number for a block, two for a batch.
+    partitions: vec::IntoIter<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Shuffle(i32),
+    ShuffleBatch(i32),
+    Rdd,
+}
+
+impl BlockList {
+    pub(super) fn from_request(request: &FetchShuffleBlocks) -> Result<Self, RequestError> {
+        let FetchShuffleBlocks { shuffle_id, map_ids, reduce_ids, .. } = request;
+        let batch = request.batch_fetch_enabled;
+        let invalid = |why: String| Err(RequestError::Invalid(format!("FetchShuffleBlocks {why}")));
+        let (maps, lists) = (map_ids.len(), reduce_ids.len());
+        if maps != lists {
+            return invalid(format!("has {maps} map ids but {lists} lists of reduce ids"));
+        }
+        let mut runs = Vec::with_capacity(maps);
+        for (&map_id, ids) in map_ids.iter().zip(reduce_ids) {
+            runs.push(match ids.len() {
+                0 => return invalid(format!("has no reduce ids for map {map_id}")),
+                len if !batch => (map_id, len as u32),
+                2 => (map_id, 1),
+                len => {
+                    return invalid(format!("has a batch of {len} ids, not 2, for map {map_id}"));
+                }
+            });
+        }
+        let kind = if batch { Kind::ShuffleBatch(*shuffle_id) } else { Kind::Shuffle(*shuffle_id) };
+        Ok(Self { kind, runs: runs.into_iter(), partitions: reduce_ids.concat().into_iter() })
+    }
+
+    /// The ids of an `OpenBlocks`, which must all be of one shuffle, or all of RDDs.
+    pub(super) fn from_ids(ids: &[String]) -> Result<Self, RequestError> {
+        let mut kind = None;
+        let mut runs = Vec::<(i64, u32)>::new();
+        let mut partitions = Vec::with_capacity(ids.len());
+        for text in ids {
+            if text.starts_with("shuffleChunk_") {
+                return Err(RequestError::Push);
+            }
+            let unexpected = |why| {
+                Err(RequestError::Invalid(format!("Unexpected block id format: {text} ({why})")))
+            };
+            let (its_kind, owner, partition) = match text.parse()? {
+                BlockId::Shuffle { shuffle_id, map_id, reduce_id } if map_id <= i32::MAX.into() => {
+                    (Kind::Shuffle(shuffle_id), map_id, reduce_id)
+                }
+                BlockId::Rdd { rdd_id, split } => (Kind::Rdd, rdd_id.into(), split),
+                _ => return unexpected("batches and 64-bit map ids need FetchShuffleBlocks"),
+            };
+            if *kind.get_or_insert(its_kind) != its_kind {
+                return unexpected("it differs from the first id in its kind or its shuffle");
+            }
+            match runs.last_mut() {
+                Some((last, count)) if *last == owner => *count += 1,
+                _ => runs.push((owner, 1)),
+            }
+            partitions.push(partition);
+        }
+        let kind = kind.ok_or_else(|| RequestError::Invalid("OpenBlocks names no block".into()))?;
+        runs.shrink_to_fit();
+        Ok(Self { kind, runs: runs.into_iter(), partitions: partitions.into_iter() })
+    }
+
+    /// The memory that a new list takes.
+    pub(super) fn heap_size(&self) -> usize {
+        size_of_val(self.runs.as_slice()) + size_of_val(self.partitions.as_slice())
+    }
+}
+
+impl Iterator for BlockList {
+    type Item = BlockId;
+
+    fn next(&mut self) -> Option<BlockId> {
+        let (owner, left) = self.runs.as_mut_slice().first_mut()?;
+        let owner = *owner;
+        *left -= 1;
+        if *left == 0 {
+            self.runs.next();
+        }
+        let first = self.partitions.next()?;
+        Some(match self.kind {
+            Kind::Shuffle(shuffle_id) => {
+                BlockId::Shuffle { shuffle_id, map_id: owner, reduce_id: first }
+            }
+            Kind::ShuffleBatch(shuffle_id) => BlockId::ShuffleBatch {
+                shuffle_id,
+                map_id: owner,
+                start_reduce_id: first,
+                end_reduce_id: self.partitions.next()?,
+            },
+            Kind::Rdd => BlockId::Rdd { rdd_id: owner as i32, split: first },
+        })
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let len = match self.kind {
+            Kind::ShuffleBatch(_) => self.runs.len(),
+            Kind::Shuffle(_) | Kind::Rdd => self.partitions.len(),
+        };
+        (len, Some(len))
+    }
+}
+
+impl ExactSizeIterator for BlockList {}

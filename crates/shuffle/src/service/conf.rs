@@ -1,0 +1,191 @@
+//! The service's settings, and how they are read from Spark's keys and variables.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use emberwire_transport::{ConfError, SparkConf};
+
+pub(super) const MAX_REQUEST_SIZE: &str = "spark.emberwire.shuffle.maxRequestSize";
+pub(super) const MAX_BLOCK_LIST_SIZE: &str = "spark.emberwire.shuffle.maxBlockListSize";
+pub(super) const MAX_REGISTRY_SIZE: &str = "spark.emberwire.shuffle.maxRegistrySize";
+const STATE_DIR_NAME: &str = "emberwire-shuffle";
+
+/// The settings of a [`ShuffleService`](super::ShuffleService).
+///
+/// Below, `S.` stands for `spark.shuffle.service.` and `E.` for `spark.emberwire.shuffle.`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ServiceConf {
+    /// Executors may register only directories at or below these. With none, they may register
+    /// any.
+    pub roots: Vec<PathBuf>,
+    /// Where the registry and the admin socket are. `E.stateDir`; `emberwire-shuffle` in the first
+    /// local directory.
+    pub state_dir: PathBuf,
+    /// Whether registrations are stored, and so survive a restart. `S.db.enabled`; true.
+    pub store_registrations: bool,
+    /// Whether a link that leads out of an executor's directories is refused.
+    /// `S.verifyBlockPathsAtRead`; true.
+    pub verify_block_paths: bool,
+    /// Whether the path of a registered directory must have the application's id as one of its
+    /// components. `E.requireAppIdInPath`; false.
+    pub require_app_id_in_path: bool,
+    /// How long all of an executor's directories must be gone before its registration is dropped.
+    /// Zero keeps it for good. `E.expiryGrace`; 1 hour.
+    pub expiry_grace: Duration,
+    /// The memory for cached index files, in bytes. `S.index.cache.size`; 16 MiB.
+    pub index_cache_size: u64,
+    /// How many index and data files stay open between reads; never more than half of the
+    /// process's limit. `E.maxCachedFiles`; 16,384.
+    pub max_cached_files: usize,
+    /// The largest RPC, in bytes. `E.maxRequestSize`; 16 MiB.
+    pub max_request_size: u64,
+    /// The memory for the block lists of all open streams, in bytes. No application may hold more
+    /// of it than it leaves free. `E.maxBlockListSize`; 256 MiB.
+    pub max_block_list_size: u64,
+    /// The memory for all registrations, in bytes. `E.maxRegistrySize`; 256 MiB.
+    pub max_registry_size: u64,
+}
+
+impl ServiceConf {
+    /// The defaults, for a host whose executors write below `roots`.
+    ///
+    /// The state goes to the first root that already has some, else to the first root, else to the
+    /// temporary directory.
+    pub fn new(roots: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        let roots: Vec<_> = roots.into_iter().map(Into::into).collect();
+        Self {
+            state_dir: state_dir_among(&roots),
+            roots,
+            store_registrations: true,
+            verify_block_paths: true,
+            require_app_id_in_path: false,
+            expiry_grace: Duration::from_secs(3600),
+            index_cache_size: 16 << 20,
+            max_cached_files: 16_384,
+            max_request_size: 16 << 20,
+            max_block_list_size: 256 << 20,
+            max_registry_size: 256 << 20,
+        }
+    }
+
+    /// Reads Spark's keys, and the variables that `env` looks up (usually [`std::env::var_os`]).
+    ///
+    /// As in Spark, the roots are `SPARK_EXECUTOR_DIRS`, else `SPARK_LOCAL_DIRS`, else
+    /// `spark.local.dir`, else the temporary directory. The state is kept in `spark.local.dir` if
+    /// that is set, and otherwise in the roots.
+    ///
+    /// # Errors
+    ///
+    /// If a value does not parse.
+    pub fn from_spark(
+        spark: &SparkConf,
+        env: impl Fn(&'static str) -> Option<OsString>,
+    ) -> Result<Self, ConfError> {
+        let local_dirs = spark.get("spark.local.dir").and_then(|dirs| split(dirs.as_ref(), b','));
+        let roots = (env("SPARK_EXECUTOR_DIRS").and_then(|dirs| split(&dirs, b':')))
+            .or_else(|| split(&env("SPARK_LOCAL_DIRS")?, b','))
+            .or_else(|| local_dirs.clone())
+            .unwrap_or_else(|| vec![java_temp_dir()]);
+
+        let d = Self::new(roots);
+        let spark_key = |name| format!("spark.shuffle.service.{name}");
+        let own_key = |name| format!("spark.emberwire.shuffle.{name}");
+        let flag = |key: String, default| Ok(spark.boolean(&key)?.unwrap_or(default));
+        let limit = |key, default| match spark.size(key)? {
+            Some(0) => Err(ConfError::new(key, "the size must be above 0")),
+            size => Ok(size.unwrap_or(default)),
+        };
+        Ok(Self {
+            state_dir: match spark.get(&own_key("stateDir")) {
+                Some("") => return Err(ConfError::new(own_key("stateDir"), "the path is empty")),
+                Some(dir) => dir.into(),
+                None => local_dirs.map_or(d.state_dir, |dirs| state_dir_among(&dirs)),
+            },
+            roots: d.roots,
+            store_registrations: flag(spark_key("db.enabled"), d.store_registrations)?,
+            verify_block_paths: flag(spark_key("verifyBlockPathsAtRead"), d.verify_block_paths)?,
+            require_app_id_in_path: flag(own_key("requireAppIdInPath"), d.require_app_id_in_path)?,
+            expiry_grace: spark.duration(&own_key("expiryGrace"))?.unwrap_or(d.expiry_grace),
+            index_cache_size: spark
+                .size(&spark_key("index.cache.size"))?
+                .unwrap_or(d.index_cache_size),
+            max_cached_files: spark
+                .integer(&own_key("maxCachedFiles"))?
+                .unwrap_or(d.max_cached_files),
+            max_request_size: limit(MAX_REQUEST_SIZE, d.max_request_size)?,
+            max_block_list_size: limit(MAX_BLOCK_LIST_SIZE, d.max_block_list_size)?,
+            max_registry_size: limit(MAX_REGISTRY_SIZE, d.max_registry_size)?,
+        })
+    }
+}
+
+/// The entries of a list of directories. A blank list counts as unset, not as "anywhere".
+fn split(list: &OsStr, separator: u8) -> Option<Vec<PathBuf>> {
+    let entries = list.as_bytes().split(|byte| *byte == separator).map(<[u8]>::trim_ascii);
+    let dirs: Vec<_> =
+        entries.filter(|dir| !dir.is_empty()).map(|dir| OsStr::from_bytes(dir).into()).collect();
+    (!dirs.is_empty()).then_some(dirs)
+}
+
+/// Existing state wins, so that reordering the directories or adding one loses nothing.
+fn state_dir_among(dirs: &[PathBuf]) -> PathBuf {
+    let existing = dirs.iter().find(|dir| dir.join(STATE_DIR_NAME).exists());
+    existing.or(dirs.first()).cloned().unwrap_or_else(java_temp_dir).join(STATE_DIR_NAME)
+}
+
+/// Where executors write when nothing is set. On Linux, the JVM ignores `TMPDIR`.
+fn java_temp_dir() -> PathBuf {
+    if cfg!(target_os = "linux") { Path::new("/tmp").into() } else { std::env::temp_dir() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(
+        settings: &[(&str, &str)],
+        variables: &[(&str, &str)],
+    ) -> Result<ServiceConf, ConfError> {
+        let env = |name| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into());
+        ServiceConf::from_spark(&settings.iter().copied().collect(), env)
+    }
+
+    #[test]
+    fn roots_are_chosen_as_in_spark() {
+        let key = [("spark.local.dir", "/k1 , /k2,")];
+        let variables = [("SPARK_EXECUTOR_DIRS", "/e1:/e2"), ("SPARK_LOCAL_DIRS", "/l1,/l2\r")];
+        for (skip, roots) in [["/e1", "/e2"], ["/l1", "/l2"], ["/k1", "/k2"]].iter().enumerate() {
+            let conf = read(&key, &variables[skip..]).unwrap();
+            assert_eq!(conf.roots, roots.map(Path::new));
+            assert_eq!(conf.state_dir, Path::new("/k1/emberwire-shuffle"));
+        }
+        assert_eq!(
+            read(&[], &variables[1..]).unwrap().state_dir,
+            Path::new("/l1/emberwire-shuffle")
+        );
+        assert_eq!(read(&[], &[("SPARK_LOCAL_DIRS", " ,")]).unwrap().roots, [java_temp_dir()]);
+    }
+
+    #[test]
+    fn existing_state_is_found_in_any_root() {
+        let second = tempfile::tempdir().unwrap();
+        let state = second.path().join(STATE_DIR_NAME);
+        std::fs::create_dir(&state).unwrap();
+        assert_eq!(ServiceConf::new([Path::new("/new-disk"), second.path()]).state_dir, state);
+    }
+
+    #[test]
+    fn a_bad_value_names_its_key() {
+        for setting in [
+            ("spark.shuffle.service.verifyBlockPathsAtRead", "yes"),
+            ("spark.emberwire.shuffle.expiryGrace", "soon"),
+            ("spark.emberwire.shuffle.stateDir", ""),
+            (MAX_REQUEST_SIZE, "0"),
+        ] {
+            assert_eq!(read(&[setting], &[]).unwrap_err().key(), setting.0);
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Which directories an executor may register, and which files it then has.
+
+use std::fs;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::AtFlags;
+
+use super::no_links;
+use super::open_file::OpenFile;
+use crate::service::error::RequestError;
+use crate::service::registry::Executor;
+
+/// The path rules. Every method may wait for a disk.
+#[derive(Debug)]
+pub(in crate::service) struct Confinement {
+    /// Where local directories may be. None means anywhere.
+    pub(in crate::service) roots: Vec<PathBuf>,
+    /// The service's own directory, resolved. It usually lies in a root, but is off limits.
+    pub(in crate::service) state_dir: PathBuf,
+    pub(in crate::service) require_app_id: bool,
+    pub(in crate::service) verify_at_read: bool,
+}
+
+impl Confinement {
+    /// Checks a directory that is being registered, and gives it with links and `..` resolved.
+    pub(in crate::service) fn admit(
+        &self,
+        app_id: &str,
+        dir: &str,
+    ) -> Result<PathBuf, RequestError> {
+        let refuse =
+            |reason: &str| RequestError::LocalDir { dir: dir.into(), reason: reason.into() };
+        let resolved = resolve(Path::new(dir))
+            .map_err(|cause| refuse(&format!("cannot be resolved ({cause})")))?;
+        let holds = |root: &PathBuf| resolve(root).is_ok_and(|root| resolved.starts_with(root));
+        let in_root = self.roots.is_empty() || self.roots.iter().any(holds);
+        if !in_root || resolved.starts_with(&self.state_dir) {
+            return Err(refuse("is not under any of the service's local directories"));
+        }
+        if self.require_app_id && !resolved.iter().any(|name| name == app_id) {
+            return Err(refuse("does not have the application's id in its path"));
+        }
+        Ok(resolved)
+    }
+
+    pub(super) fn open(&self, executor: &Executor, name: &str) -> Result<OpenFile, RequestError> {
+        let path = executor.path(name)?;
+        let (file, via_link) = self.open_inside(executor, &path, no_links::open)?;
+        OpenFile::new(file, path, via_link)
+    }
+
+    /// Deletes a file. If it is a link, the link goes and its target stays.
+    pub(super) fn remove(&self, executor: &Executor, name: &str) -> Result<(), RequestError> {
+        let mut path = executor.path(name)?;
+        path.pop();
+        let (dir, _) = self.open_inside(executor, &path, no_links::open_dir)?;
+        rustix::fs::unlinkat(dir, name, AtFlags::empty())
+            .map_err(|errno| RequestError::open(&path.join(name), errno.into()))
+    }
+
+    /// Opens a path, and says whether it led through a link.
+    ///
+    /// Links are followed, but never by `open`: it is given their checked target, and fails if a
+    /// link has appeared in that since.
+    fn open_inside<T>(
+        &self,
+        executor: &Executor,
+        path: &Path,
+        open: fn(&Path) -> io::Result<T>,
+    ) -> Result<(T, bool), RequestError> {
+        let failed = |cause| RequestError::open(path, cause);
+        match open(path) {
+            Err(error) if no_links::met_link(&error) => {}
+            result => return Ok((result.map_err(failed)?, false)),
+        }
+        let target = fs::canonicalize(path).map_err(failed)?;
+        let inside = executor.resolved_dirs.iter().any(|dir| target.starts_with(dir));
+        if (self.verify_at_read && !inside) || target.starts_with(&self.state_dir) {
+            return Err(RequestError::Outside(path.into()));
+        }
+        Ok((open(&target).map_err(failed)?, true))
+    }
+}
+
+/// Resolves links and `..` in a path whose end need not exist yet.
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    match fs::canonicalize(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        result => return result,
+    }
+    let mut resolved = PathBuf::new();
+    for component in path.components() {
+        if component == Component::ParentDir {
+            resolved.pop();
+            continue;
+        }
+        resolved.push(component);
+        match fs::symlink_metadata(&resolved) {
+            Ok(metadata) if metadata.is_symlink() => resolved = fs::canonicalize(resolved)?,
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(resolved)
+}

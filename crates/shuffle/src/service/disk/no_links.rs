@@ -1,0 +1,54 @@
+//! Opening a path without following any link in it.
+//!
+//! Checking a path and then opening it leaves a gap in which a link can be swapped in. Here the
+//! kernel refuses links as it opens, so there is no gap.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::io::Errno;
+
+/// Without `NONBLOCK`, opening a FIFO would wait for a writer. Regular files ignore the flag.
+const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK);
+
+/// `PATH` needs only the right to enter a directory, not to list it.
+#[cfg(target_os = "linux")]
+const ENTER: OFlags = OFlags::PATH;
+#[cfg(not(target_os = "linux"))]
+const ENTER: OFlags = OFlags::RDONLY;
+
+pub(super) fn open(path: &Path) -> io::Result<File> {
+    let (Some(dir), Some(name)) = (path.parent(), path.file_name()) else {
+        return Err(Errno::ISDIR.into());
+    };
+    Ok(rustix::fs::openat(open_dir(dir)?, name, READ | OFlags::NOFOLLOW, Mode::empty())?.into())
+}
+
+pub(super) fn open_dir(path: &Path) -> io::Result<OwnedFd> {
+    let flags = ENTER | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let root = rustix::fs::openat(CWD, "/", flags, Mode::empty())?;
+    let enter = |dir, name| rustix::fs::openat(dir, name, flags, Mode::empty());
+    Ok(path.iter().skip(1).try_fold(root, enter)?)
+}
+
+/// Like [`open`], but gives up on any problem, and rather than wait for a disk.
+#[cfg(target_os = "linux")]
+pub(super) fn open_cached(path: &Path) -> Option<File> {
+    use rustix::fs::ResolveFlags;
+
+    let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::CACHED;
+    rustix::fs::openat2(CWD, path, READ, Mode::empty(), resolve).ok().map(File::from)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn open_cached(_: &Path) -> Option<File> {
+    None
+}
+
+/// Whether an error of this module may mean that it met a link.
+pub(super) fn met_link(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::LOOP | Errno::NOTDIR))
+}

@@ -1,0 +1,74 @@
+//! Sharing the service by application, so that opening more connections gains one nothing.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use emberwire_transport::DiskPool;
+use tokio::sync::Semaphore;
+
+use super::metrics::{AppMetrics, Metrics};
+
+/// What an application may send before one of its connections waits for a turn.
+const BYTES_PER_TURN: u64 = 512 << 10;
+/// What a block counts for beyond its bytes: finding it takes about as long as sending this many.
+const BLOCK_OVERHEAD: u64 = 8 << 10;
+
+/// One application's share.
+#[derive(Debug)]
+pub(super) struct Tenant {
+    pub(super) disk: DiskPool,
+    pub(super) metrics: AppMetrics,
+    /// The memory that its open streams hold.
+    pub(super) block_list_size: AtomicU64,
+    sent_this_turn: AtomicU64,
+    turns: Semaphore,
+}
+
+impl Tenant {
+    /// Now and then, lets every other task that is ready run first.
+    ///
+    /// Only one of the application's connections for each runtime thread waits in the runtime's
+    /// queue. The rest wait here, where they are in nobody else's way.
+    pub(super) async fn take_turn(&self) {
+        if self.sent_this_turn.load(Ordering::Relaxed) >= BYTES_PER_TURN {
+            self.sent_this_turn.store(0, Ordering::Relaxed);
+            let _turn = self.turns.acquire().await;
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Counts a block towards the current turn.
+    pub(super) fn charge(&self, len: u64) {
+        self.sent_this_turn.fetch_add(BLOCK_OVERHEAD + len, Ordering::Relaxed);
+    }
+}
+
+/// Hands out shares.
+#[derive(Debug)]
+pub(super) struct Tenants {
+    disk: DiskPool,
+    disk_threads: usize,
+    runtime_threads: usize,
+    metrics: Arc<Metrics>,
+}
+
+impl Tenants {
+    pub(super) fn new(disk_threads: usize, runtime_threads: usize, metrics: Arc<Metrics>) -> Self {
+        Self { disk: DiskPool::new(disk_threads), disk_threads, runtime_threads, metrics }
+    }
+
+    pub(super) fn admit(&self, app_id: &str) -> Arc<Tenant> {
+        Arc::new(Tenant {
+            // Even if all of its reads hang, half of the threads are left to the others.
+            disk: self.disk.share(self.disk_threads / 2),
+            metrics: self.metrics.add_app(app_id),
+            block_list_size: AtomicU64::new(0),
+            sent_this_turn: AtomicU64::new(0),
+            turns: Semaphore::new(self.runtime_threads),
+        })
+    }
+
+    pub(super) fn dismiss(&self, app_id: &str) {
+        self.metrics.remove_app(app_id);
+    }
+}
