@@ -1,6 +1,7 @@
 //! Fuzz targets. Each is an ordinary function of some bytes that panics if an invariant breaks.
 
 mod input;
+mod peer;
 mod targets;
 mod vectors;
 

@@ -19,10 +19,13 @@ fn run(input: &[u8]) {
     }
 }
 
-/// Each message with the bytes after its frame, and the error that stopped the decoder.
+/// A message, with the bytes after its frame.
+pub(super) type Item = (Message, Vec<u8>);
+
+/// Every whole frame, and the error that stopped the decoder.
 pub(super) fn decode<'a>(
     pieces: impl IntoIterator<Item = &'a [u8]>,
-) -> (Vec<(Message, Vec<u8>)>, Option<DecodeError>) {
+) -> (Vec<Item>, Option<DecodeError>) {
     let (mut decoder, mut buffer) = (FrameDecoder::new(), BytesMut::new());
     let mut messages = Vec::new();
     for piece in pieces {

@@ -1,4 +1,10 @@
+mod auth_messages;
+mod ciphers;
+mod connection;
 mod frames;
+mod index;
+mod sasl_tokens;
+mod settings;
 mod shuffle;
 
 use std::fmt::Debug;
@@ -8,7 +14,18 @@ use emberwire_protocol::{Decodable, Encodable};
 use crate::Target;
 
 /// Every target.
-pub const TARGETS: &[Target] = &[frames::TARGET, shuffle::TARGET];
+pub const TARGETS: &[Target] = &[
+    frames::TARGET,
+    shuffle::TARGET,
+    index::TARGET,
+    sasl_tokens::TARGET,
+    auth_messages::TARGET,
+    ciphers::CTR,
+    ciphers::GCM,
+    ciphers::SASL,
+    settings::TARGET,
+    connection::TARGET,
+];
 
 /// Whatever was decoded must encode to its stated size, and decode to itself again.
 fn assert_round_trip<M: Encodable + Decodable + PartialEq + Debug>(message: &M) {

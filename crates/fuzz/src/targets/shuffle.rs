@@ -3,6 +3,7 @@
 use emberwire_protocol::Decodable;
 use emberwire_protocol::schema::Reflect;
 use emberwire_protocol::shuffle::BlockTransferMessage;
+use emberwire_shuffle::BlockId;
 
 use super::{KIB, assert_round_trip};
 use crate::{Target, vectors};
@@ -13,6 +14,12 @@ fn run(input: &[u8]) {
     if let Ok(message) = BlockTransferMessage::decode(&mut &*input) {
         assert_round_trip(&message);
         assert_eq!(message.values().len(), message.descriptor().fields.len());
+    }
+
+    let text = String::from_utf8_lossy(input);
+    match text.parse::<BlockId>() {
+        Ok(id) => assert_eq!(id.to_string(), text),
+        Err(error) => assert!(!error.to_string().contains(char::is_control), "{error:?}"),
     }
 }
 
