@@ -29,11 +29,17 @@ impl Tenant {
     ///
     /// Only one of the application's connections for each runtime thread waits in the runtime's
     /// queue. The rest wait here, where they are in nobody else's way.
-    pub(super) async fn take_turn(&self) {
+    pub(super) async fn take_turn(self: &Arc<Self>) {
         if self.sent_this_turn.load(Ordering::Relaxed) >= BYTES_PER_TURN {
             self.sent_this_turn.store(0, Ordering::Relaxed);
-            let _turn = self.turns.acquire().await;
-            tokio::task::yield_now().await;
+            let tenant = self.clone();
+            // In a task of its own, because a connection polls its chunk again as soon as it has
+            // written the earlier ones, which would end a yield before anyone else had run.
+            let turn = tokio::spawn(async move {
+                let _place = tenant.turns.acquire().await;
+                tokio::task::yield_now().await;
+            });
+            let _ = turn.await;
         }
     }
 
