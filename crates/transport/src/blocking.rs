@@ -28,7 +28,7 @@ use crate::{
 /// A connection with a thread of its own. Its methods are those of
 /// [the async client](crate::TransportClient), and fail in the same ways. Clones share it.
 ///
-/// Dropping the last clone, and the last download, [closes](Self::close) it.
+/// Dropping the last clone, and the last download, [finishes](Self::finish) it.
 #[derive(Clone, Debug)]
 pub struct TransportClient(Arc<Connection>);
 
@@ -110,21 +110,14 @@ impl TransportClient {
     }
 
     /// Closes the connection for every clone, and waits until what was queued is written.
-    pub fn close(&self) {
-        self.0.close();
-    }
-}
-
-impl Connection {
-    fn close(&self) {
-        self.client.close();
-        self.runtime.block_on(self.client.closed());
+    pub fn finish(&self) -> Result<(), Error> {
+        self.0.runtime.block_on(self.0.client.finish())
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.close();
+        let _ = self.runtime.block_on(self.client.finish());
     }
 }
 

@@ -155,7 +155,7 @@ impl TransportClient {
     }
 
     /// Closes the connection, for every clone. Open requests fail at once, but what is already
-    /// queued is still written: await [`closed`](Self::closed) before the program exits.
+    /// queued is still written: use [`finish`](Self::finish) to wait for that.
     pub fn close(&self) {
         self.0.close();
     }
@@ -167,7 +167,17 @@ impl TransportClient {
 
     /// Waits until the connection has ended, for whatever reason. This is cancel-safe.
     pub async fn closed(&self) {
-        self.connection().ended().await;
+        let _ = self.connection().ended().await;
+    }
+
+    /// [Closes](Self::close) the connection and waits until it has ended. This is cancel-safe.
+    ///
+    /// # Errors
+    ///
+    /// The connection's error, if it ended before all that was queued had been written.
+    pub async fn finish(&self) -> Result<(), Error> {
+        self.close();
+        self.connection().ended().await
     }
 }
 

@@ -29,6 +29,8 @@ pub(crate) struct Driver {
     account: Account,
     /// What the server's counters already include: bytes read, bytes written and requests.
     reported: [u64; 3],
+    /// Whether a close has written all that was queued.
+    flushed: bool,
 }
 
 enum Next {
@@ -53,7 +55,16 @@ impl Driver {
             Arc::new(Served { handler, peer, server, accepted, requests: AtomicU64::new(0) });
         let _ = guarded(|| served.handler.channel_active(&served.peer));
         let (reader, writer, account) = (Reader::default(), Writer::default(), served.account());
-        Box::new(Self { wire, served, reader, writer, clocks, account, reported: [0; 3] })
+        Box::new(Self {
+            wire,
+            served,
+            reader,
+            writer,
+            clocks,
+            account,
+            reported: [0; 3],
+            flushed: false,
+        })
     }
 
     pub(crate) fn peer(&self) -> &TransportClient {
@@ -89,7 +100,10 @@ impl Driver {
             let busy = match &phase {
                 Phase::Ending(ending) if !ending.flush => return Poll::Ready(Next::Stop),
                 Phase::Ending(ending) => match self.flush_round(cx, ending) {
-                    Ok(Writing::Idle) => return Poll::Ready(Next::Linger),
+                    Ok(Writing::Idle) => {
+                        self.flushed = true;
+                        return Poll::Ready(Next::Linger);
+                    }
                     writing => writing.map(|writing| writing == Writing::More),
                 },
                 _ => self.round(cx, called),
@@ -159,7 +173,9 @@ impl Driver {
         let sent = self.wire.output.sent();
         let writing = self.write(cx)?;
         if self.writer.is_broken() {
-            return Err(Ending::orderly(ending.error.clone()));
+            let reason = "the peer left before all that was queued could be written";
+            let error = self.served.connection().error(ErrorKind::ConnectionLost, reason);
+            return Err(Ending::orderly(error));
         }
         self.settle(Reading::Idle, writing);
         let (wrote, write_blocked) = (self.wire.output.sent() > sent, writing == Writing::Blocked);
@@ -231,9 +247,8 @@ impl Drop for Driver {
         let served = self.served.clone();
         let Served { handler, peer, server, .. } = &*served;
         let connection = served.connection();
-        connection.end(Ending::orderly(
-            connection.error(ErrorKind::Closed, "the connection's task was stopped"),
-        ));
+        let stopped = connection.error(ErrorKind::Closed, "the connection's task was stopped");
+        connection.end(Ending::orderly(stopped).after_flush());
         let Phase::Ending(Ending { error, fault, .. }) = connection.state.lock().phase.clone()
         else {
             return;
@@ -249,6 +264,6 @@ impl Drop for Driver {
         }
         let _ = guarded(|| transfers::manager(&served).connection_terminated(peer));
         let _ = guarded(|| handler.channel_inactive(peer));
-        connection.ended.send_replace(true);
+        connection.ended.send_replace(Some(if self.flushed { Ok(()) } else { Err(error) }));
     }
 }

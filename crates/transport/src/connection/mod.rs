@@ -40,7 +40,8 @@ pub(crate) struct Connection {
     next_request_id: AtomicI64,
     /// Nothing of the application's is dropped under this lock, since that could take it again.
     state: Mutex<State>,
-    ended: watch::Sender<bool>,
+    /// Set when the driver has gone: `Ok` if it first wrote all that was queued.
+    ended: watch::Sender<Option<Result<(), Error>>>,
 }
 
 /// What is known of a connection once its bootstraps have run.
@@ -110,7 +111,7 @@ impl Connection {
             services,
             next_request_id: AtomicI64::new(random_id()),
             state: Mutex::default(),
-            ended: watch::Sender::new(false),
+            ended: watch::Sender::new(None),
         }
     }
 
@@ -200,8 +201,8 @@ impl Connection {
         }
     }
 
-    /// Fails every request and tells the driver to stop. Only the first reason counts, but a later
-    /// one can cut the flush short.
+    /// Fails every request and tells the driver to stop. A later reason counts only if it cuts a
+    /// flush short.
     pub(crate) fn end(&self, ending: Ending) {
         self.end_if(|_| Some(ending));
     }
@@ -212,7 +213,9 @@ impl Connection {
         let Some(ending) = decide(&state) else { return };
         state.wake();
         if let Phase::Ending(first) = &mut state.phase {
-            first.flush &= ending.flush;
+            if first.flush && !ending.flush {
+                *first = Ending { fault: first.fault || ending.fault, ..ending };
+            }
             return;
         }
         let (requests, error) = (std::mem::take(&mut state.requests), ending.error.clone());
@@ -221,9 +224,10 @@ impl Connection {
         requests.fail_all(&error);
     }
 
-    pub(crate) async fn ended(&self) {
-        // The sender is in `self`, so this cannot fail.
-        let _ = self.ended.subscribe().wait_for(|ended| *ended).await;
+    pub(crate) async fn ended(&self) -> Result<(), Error> {
+        let mut ended = self.ended.subscribe();
+        let outcome = ended.wait_for(Option::is_some).await.ok().and_then(|ended| ended.clone());
+        outcome.expect("the sender is in `self`")
     }
 }
 

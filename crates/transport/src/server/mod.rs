@@ -186,6 +186,10 @@ pub(crate) async fn bind(address: &Address, conf: &TransportConf) -> io::Result<
     let listen = |candidate: SocketAddr| {
         let socket = wire::new_socket(candidate.is_ipv4(), conf)?;
         socket.set_reuseaddr(true)?;
+        if candidate.is_ipv6() {
+            // As in Java, `[::]` takes IPv4 too, whatever the system's default is.
+            socket2::SockRef::from(&socket).set_only_v6(false)?;
+        }
         socket.bind(candidate)?;
         // The kernel cuts the backlog down to its own maximum.
         socket.listen(conf.backlog().unwrap_or(u32::MAX).min(i32::MAX.cast_unsigned()))

@@ -1,1 +1,0 @@
-//! Scripted peers and handlers for emberwire's tests.

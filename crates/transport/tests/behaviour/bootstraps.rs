@@ -1,0 +1,98 @@
+//! What bootstraps can do, shown with a toy handshake.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use emberwire_transport::bootstrap::*;
+use emberwire_transport::*;
+
+use crate::support::{App, download, pattern};
+
+struct Invert;
+
+impl Encrypter for Invert {
+    fn encrypt(&mut self, plaintext: &[u8], out: &mut BytesMut) -> io::Result<()> {
+        out.extend(plaintext.iter().map(|byte| !byte));
+        Ok(())
+    }
+}
+
+impl Decrypter for Invert {
+    fn decrypt(&mut self, input: &mut BytesMut, out: &mut BytesMut) -> io::Result<()> {
+        self.encrypt(&input.split(), out)
+    }
+}
+
+/// The client names itself, and the server takes any name but an empty one.
+struct Hello(&'static str);
+
+#[async_trait]
+impl ClientBootstrap for Hello {
+    async fn bootstrap(&self, handshake: &mut Handshake) -> Result<(), Error> {
+        handshake.send_rpc(self.0).await?;
+        handshake.set_cipher(Box::new(Invert), Box::new(Invert))
+    }
+}
+
+#[async_trait]
+impl ServerBootstrap for Hello {
+    async fn bootstrap(&self, handshake: &mut Handshake) -> Result<(), Error> {
+        let request = handshake.receive_rpc().await?;
+        if request.body().is_empty() {
+            handshake.refuse(request, "who?").await?;
+            return Err(handshake.error("no name"));
+        }
+        handshake.set_client_id(String::from_utf8_lossy(request.body()));
+        handshake.answer(request, "").await?;
+        handshake.set_cipher(Box::new(Invert), Box::new(Invert))
+    }
+}
+
+/// Signs each answer with the name that an earlier bootstrap found.
+struct Sign;
+
+struct Signed(String, Arc<dyn RpcHandler>);
+
+#[async_trait]
+impl ServerBootstrap for Sign {
+    async fn bootstrap(&self, handshake: &mut Handshake) -> Result<(), Error> {
+        let name = handshake.client_id().unwrap().to_owned();
+        handshake.wrap_handler(|inner| Signed(name, inner));
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl RpcHandler for Signed {
+    async fn receive(&self, peer: &TransportClient, message: Bytes) -> Result<Bytes, HandlerError> {
+        Ok([&self.1.receive(peer, message).await?, self.0.as_bytes()].concat().into())
+    }
+
+    fn stream_manager(&self) -> Option<&dyn StreamManager> {
+        self.1.stream_manager()
+    }
+}
+
+#[tokio::test]
+async fn bootstraps_set_an_identity_a_cipher_and_a_handler() {
+    let app = App::new();
+    let context = TransportContext::new(TransportConf::default(), app.clone());
+    let serving = context.with_server_bootstrap(Hello("")).with_server_bootstrap(Sign);
+    let server = serving.bind("127.0.0.1:0").await.unwrap();
+    let connect = async |name| {
+        let context = TransportContext::new(TransportConf::default(), NoOpRpcHandler);
+        context
+            .with_client_bootstrap(Hello(name))
+            .client_factory()
+            .client(server.local_addr())
+            .await
+    };
+
+    assert_eq!(connect("").await.unwrap_err().remote_message(), Some("who?"));
+    assert!(app.events().is_empty());
+    let client = connect("app-1").await.unwrap();
+    assert!(client.is_encrypted());
+    assert_eq!(client.send_rpc("for ").await.unwrap(), "for app-1");
+    assert_eq!(download(client.stream("1000000")).await.unwrap(), pattern(1_000_000));
+}

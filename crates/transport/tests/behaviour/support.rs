@@ -1,0 +1,233 @@
+//! A handler that the tests steer, and a peer that speaks raw frames.
+
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use emberwire_protocol::{Decoded, Encodable, FrameDecoder, Message, Request};
+use emberwire_transport::*;
+use parking_lot::Mutex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::sync::{Semaphore, watch};
+
+/// Echoes, except for a few words. It notes each thing that it is asked, in order.
+///
+/// The download `N` is `pattern(N)`, `slow` waits for the gate, and `/PATH:N` is N bytes of a file.
+pub(crate) struct App {
+    events: watch::Sender<Vec<String>>,
+    pub(crate) gate: Arc<Semaphore>,
+    pub(crate) chunks: OneForOneStreamManager,
+    pub(crate) peers: Mutex<Vec<TransportClient>>,
+}
+
+impl App {
+    pub(crate) fn new() -> Arc<Self> {
+        Arc::new(Self {
+            events: watch::Sender::default(),
+            gate: Arc::new(Semaphore::new(0)),
+            chunks: OneForOneStreamManager::default(),
+            peers: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn events(&self) -> Vec<String> {
+        self.events.borrow().clone()
+    }
+
+    pub(crate) async fn seen(&self, event: &str) {
+        let mut events = self.events.subscribe();
+        events.wait_for(|events| events.iter().any(|seen| seen == event)).await.unwrap();
+    }
+
+    fn note(&self, kind: &str, text: &[u8]) {
+        let text = String::from_utf8_lossy(&text[..text.len().min(16)]);
+        self.events.send_modify(|events| events.push(format!("{kind} {text}").trim().into()));
+    }
+}
+
+#[async_trait]
+impl RpcHandler for App {
+    async fn receive(&self, _: &TransportClient, message: Bytes) -> Result<Bytes, HandlerError> {
+        self.note("rpc", &message);
+        if message.starts_with(b"wait") {
+            self.gate.acquire().await?.forget();
+        }
+        assert!(!message.ends_with(b"panic"), "asked to panic");
+        match &message[..] {
+            b"fail" => Err("asked to fail".into()),
+            b"busy" => Err(HandlerError::transient("busy")),
+            _ => Ok(message),
+        }
+    }
+
+    async fn receive_upload(
+        &self,
+        _: &TransportClient,
+        meta: Bytes,
+        body: Body,
+    ) -> Result<Bytes, HandlerError> {
+        self.note("upload", &meta);
+        if meta == "refuse" {
+            return Err("no room".into());
+        }
+        if meta == "ignore" {
+            return Ok(meta);
+        }
+        let body = body.into_bytes().await.inspect_err(|_| self.note("cut", &meta))?;
+        if meta == "fail late" { Err("too late".into()) } else { Ok(body) }
+    }
+
+    async fn merged_block_meta(
+        &self,
+        _: &TransportClient,
+        block: MergedBlockId,
+    ) -> Result<MergedBlockMeta, HandlerError> {
+        self.note("meta", block.app_id.as_bytes());
+        Ok(MergedBlockMeta { num_chunks: block.reduce_id, bitmaps: block.app_id.into() })
+    }
+
+    fn stream_manager(&self) -> Option<&dyn StreamManager> {
+        Some(self)
+    }
+
+    fn channel_active(&self, peer: &TransportClient) {
+        self.peers.lock().push(peer.clone());
+        self.note("active", b"");
+    }
+
+    fn channel_inactive(&self, _: &TransportClient) {
+        self.note("inactive", b"");
+    }
+
+    fn channel_error(&self, _: &TransportClient, error: &Error) {
+        self.note("error", format!("{:?}", error.kind()).as_bytes());
+    }
+}
+
+impl StreamManager for App {
+    fn chunk(&self, peer: &TransportClient, id: i64, index: i32) -> Result<Payload, HandlerError> {
+        self.note("chunk", index.to_string().as_bytes());
+        if id == 0 {
+            Ok(pattern(index as usize).into())
+        } else {
+            self.chunks.chunk(peer, id, index)
+        }
+    }
+
+    fn open_stream(&self, peer: &TransportClient, id: &str) -> Result<Payload, HandlerError> {
+        self.note("stream", id.as_bytes());
+        let gate = self.gate.clone();
+        match (id, id.rsplit_once(':')) {
+            ("panic", _) => panic!("asked to panic"),
+            ("slow", _) => Ok(Payload::deferred(async move {
+                gate.acquire().await?.forget();
+                Ok("at last".into())
+            })),
+            (_, Some((path, len))) => Ok(FileSegment::new(path, 0, len.parse()?).into()),
+            _ if id.contains('_') => self.chunks.open_stream(peer, id),
+            _ => Ok(pattern(id.parse()?).into()),
+        }
+    }
+
+    fn authorize_stream(&self, _: &TransportClient, id: &str) -> Result<(), HandlerError> {
+        if id == "secret" { Err("not for you".into()) } else { Ok(()) }
+    }
+
+    fn stream_being_sent(&self, id: &str) {
+        self.note("sending", id.as_bytes());
+    }
+
+    fn stream_sent(&self, id: &str) {
+        self.note("sent", id.as_bytes());
+    }
+
+    fn connection_terminated(&self, peer: &TransportClient) {
+        self.chunks.connection_terminated(peer);
+    }
+}
+
+pub(crate) fn pattern(len: usize) -> Bytes {
+    (0..len).map(|i| (i % 251) as u8).collect()
+}
+
+pub(crate) fn block(app_id: &str) -> MergedBlockId {
+    MergedBlockId { app_id: app_id.into(), shuffle_id: 1, shuffle_merge_id: 2, reduce_id: 3 }
+}
+
+pub(crate) async fn download(call: Call<Body>) -> Result<Bytes, Error> {
+    call.await?.into_bytes().await
+}
+
+/// A server on loopback, and a client of it.
+pub(crate) struct Pair {
+    pub(crate) app: Arc<App>,
+    pub(crate) context: TransportContext,
+    pub(crate) server: TransportServer,
+    pub(crate) client: TransportClient,
+}
+
+impl Pair {
+    pub(crate) async fn new() -> Self {
+        Self::with(TransportConf::default()).await
+    }
+
+    pub(crate) async fn with(conf: TransportConf) -> Self {
+        let app = App::new();
+        let server =
+            TransportContext::new(conf.clone(), app.clone()).bind("127.0.0.1:0").await.unwrap();
+        let context = TransportContext::new(conf, NoOpRpcHandler);
+        let client = context.client_factory().client(server.local_addr()).await.unwrap();
+        app.seen("active").await;
+        Self { app, context, server, client }
+    }
+
+    pub(crate) async fn another_client(&self) -> TransportClient {
+        self.context.client_factory().client(self.server.local_addr()).await.unwrap()
+    }
+}
+
+/// The far end of a memory pipe.
+pub(crate) struct RawPeer {
+    pub(crate) pipe: DuplexStream,
+    decoder: FrameDecoder,
+    input: BytesMut,
+}
+
+impl RawPeer {
+    pub(crate) fn new(capacity: usize) -> (Self, DuplexStream) {
+        let (pipe, other) = tokio::io::duplex(capacity);
+        (Self { pipe, decoder: FrameDecoder::new(), input: BytesMut::new() }, other)
+    }
+
+    /// A raw server, and a real client of it.
+    pub(crate) async fn serving(conf: TransportConf) -> (Self, TransportClient) {
+        let (peer, pipe) = Self::new(4096);
+        let client = TransportContext::new(conf, NoOpRpcHandler).connect_over(pipe, "raw").await;
+        (peer, client.unwrap())
+    }
+
+    pub(crate) async fn send(&mut self, message: impl Into<Message>) {
+        self.pipe.write_all(&message.into().to_bytes()).await.unwrap();
+    }
+
+    /// The next frame or piece of a body, or `None` at the end.
+    pub(crate) async fn next(&mut self) -> Option<Decoded> {
+        loop {
+            if let Some(decoded) = self.decoder.decode(&mut self.input).unwrap() {
+                return Some(decoded);
+            }
+            if self.pipe.read_buf(&mut self.input).await.unwrap() == 0 {
+                return None;
+            }
+        }
+    }
+
+    /// The id and the body of the next frame, which must be an RPC.
+    pub(crate) async fn rpc(&mut self) -> (i64, Bytes) {
+        match self.next().await {
+            Some(Decoded::Message(Message::Request(Request::RpcRequest(rpc)))) => {
+                (rpc.request_id, rpc.body)
+            }
+            other => panic!("expected an RPC, not {other:?}"),
+        }
+    }
+}
