@@ -151,7 +151,7 @@ impl BlockHandler {
             shuffle_manager,
         } = request;
         let info = ExecutorShuffleInfo { local_dirs, sub_dirs_per_local_dir, shuffle_manager };
-        let shared = self.shared.clone();
+        let (shared, tenant) = (self.shared.clone(), self.shared.registry.tenant(&app_id));
         let register = move || {
             let admit = |dir: &String| shared.disk.confinement.admit(&app_id, dir);
             let resolved = info.local_dirs.iter().map(admit).collect::<Result<_, _>>()?;
@@ -164,7 +164,7 @@ impl BlockHandler {
             tracing::info!(?app_id, ?exec_id, "registered an executor");
             Ok::<_, RequestError>(())
         };
-        self.shared.control.run(register).await?;
+        tenant.control.run(register).await?;
         self.shared.metrics.register_latency.observe(began.elapsed().as_secs_f64());
         Ok(Bytes::new())
     }

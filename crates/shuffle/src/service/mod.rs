@@ -16,6 +16,8 @@ mod registry;
 mod state_dir;
 mod stream;
 mod tenant;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 
 use std::convert::Infallible;
@@ -39,9 +41,6 @@ use self::registry::Registry;
 use self::state_dir::StateDir;
 use self::tenant::Tenants;
 
-/// For registrations and the operator's requests, which therefore never wait behind block reads.
-const CONTROL_THREADS: usize = 4;
-
 /// The external shuffle service of one host.
 ///
 /// It keeps the registry, answers on the admin socket and expires registrations, until it is
@@ -61,6 +60,7 @@ struct Shared {
     conf: ServiceConf,
     registry: Registry,
     disk: Disk,
+    /// For loading and closing the registry, and for the operator's requests.
     control: DiskPool,
     metrics: Arc<Metrics>,
     /// Their handlers refer back to this, so the service takes them out when it ends.
@@ -84,7 +84,7 @@ impl ShuffleService {
         let metrics = Arc::new(Metrics::new());
         let runtime_threads = Handle::current().metrics().num_workers();
         let tenants = Tenants::new(transport.disk_threads(), runtime_threads, metrics.clone());
-        let control = DiskPool::new(CONTROL_THREADS);
+        let control = DiskPool::new(1);
 
         let ServiceConf { store_registrations, max_registry_size, .. } = conf;
         let path = conf.state_dir.clone();

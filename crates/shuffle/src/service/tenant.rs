@@ -12,11 +12,15 @@ use super::metrics::{AppMetrics, Metrics};
 const BYTES_PER_TURN: u64 = 512 << 10;
 /// What a block counts for beyond its bytes: finding it takes about as long as sending this many.
 const BLOCK_OVERHEAD: u64 = 8 << 10;
+const CONTROL_THREADS: usize = 4;
 
 /// One application's share.
 #[derive(Debug)]
 pub(super) struct Tenant {
+    /// For reading and deleting blocks.
     pub(super) disk: DiskPool,
+    /// For registrations, which therefore never wait behind block reads.
+    pub(super) control: DiskPool,
     pub(super) metrics: AppMetrics,
     /// The memory that its open streams hold.
     pub(super) block_list_size: AtomicU64,
@@ -53,6 +57,7 @@ impl Tenant {
 #[derive(Debug)]
 pub(super) struct Tenants {
     disk: DiskPool,
+    control: DiskPool,
     disk_threads: usize,
     runtime_threads: usize,
     metrics: Arc<Metrics>,
@@ -60,13 +65,15 @@ pub(super) struct Tenants {
 
 impl Tenants {
     pub(super) fn new(disk_threads: usize, runtime_threads: usize, metrics: Arc<Metrics>) -> Self {
-        Self { disk: DiskPool::new(disk_threads), disk_threads, runtime_threads, metrics }
+        let (disk, control) = (DiskPool::new(disk_threads), DiskPool::new(CONTROL_THREADS));
+        Self { disk, control, disk_threads, runtime_threads, metrics }
     }
 
     pub(super) fn admit(&self, app_id: &str) -> Arc<Tenant> {
         Arc::new(Tenant {
             // Even if all of its reads hang, half of the threads are left to the others.
             disk: self.disk.share(self.disk_threads / 2),
+            control: self.control.share(CONTROL_THREADS / 2),
             metrics: self.metrics.add_app(app_id),
             block_list_size: AtomicU64::new(0),
             sent_this_turn: AtomicU64::new(0),

@@ -1,0 +1,5 @@
+//! `shuffle-service`, `shuffle-apps` and `fetch`, as processes.
+
+mod commands;
+mod fixture;
+mod survival;

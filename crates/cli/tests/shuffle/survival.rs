@@ -1,0 +1,120 @@
+//! Crashes, a full disk, and too few descriptors.
+
+use std::time::{Duration, Instant};
+
+use emberwire::TransportConf;
+use emberwire::shuffle::{BlockClient, BlockId};
+use emberwire_interop::Server;
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+
+use crate::fixture::*;
+
+fn patient() -> TransportConf {
+    TransportConf::default().with_max_retries(3000).with_retry_wait(Duration::from_millis(20))
+}
+
+async fn fetch_maps(client: BlockClient, exec_id: String, maps: std::ops::Range<i64>) {
+    let ids = maps.clone().map(|map_id| BlockId::Shuffle { shuffle_id: 0, map_id, reduce_id: 0 });
+    let mut fetch = client.fetch(&exec_id, ids);
+    for map in maps {
+        assert_eq!(fetch.next().await.unwrap().unwrap().1, map.to_string());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn every_acknowledged_registration_survives_a_kill() {
+    let host = Host::new(AUTHENTICATED);
+    host.write_map(0);
+    let mut service = host.start("");
+    let address = service.address();
+    for executor in 0..20 {
+        host.register(&service, &executor.to_string()).await;
+    }
+    service.kill().unwrap();
+
+    // These retry throughout the start. One false "not registered" would end them.
+    let fetch =
+        |executor: i32| fetch_maps(host.client(address, patient()), executor.to_string(), 0..1);
+    let fetches: JoinSet<_> = (0..20).map(fetch).collect();
+    let _service =
+        Server::start(&mut host.command(&format!("shuffle-service --bind {address}"))).unwrap();
+    fetches.join_all().await;
+}
+
+#[tokio::test]
+async fn a_registration_that_cannot_be_stored_is_refused() {
+    let mut host = Host::new(&[]);
+    host.executor.shuffle_manager = "x".repeat(50_000);
+    // A limit of 1 or 2 MB on the size of files stands in for a full disk.
+    let words = format!("{SERVICE} --metrics 127.0.0.1:0");
+    let mut service =
+        Server::start(&mut host.command_after("trap '' XFSZ; ulimit -f 2000", &words)).unwrap();
+    let metrics = metrics_address(&mut service);
+    let client = host.client(service.address(), TransportConf::default());
+
+    let mut stored = 0;
+    let error = loop {
+        match client.register_executor(&stored.to_string(), &host.executor).await {
+            Ok(()) if stored < 100 => stored += 1,
+            result => break result.unwrap_err(),
+        }
+    };
+    assert!(error.to_string().contains("cannot use the service's state"), "{error}");
+    assert!(http_get(&metrics, "/healthz").starts_with("HTTP/1.0 503"));
+    assert!(client.local_dirs([stored.to_string()]).await.is_err());
+
+    assert_eq!(
+        host.succeeds("shuffle-apps end app-1"),
+        format!("ended app-1 (executors: {stored})\n")
+    );
+    host.register(&service, "1").await;
+    assert!(http_get(&metrics, "/healthz").starts_with("HTTP/1.0 200"));
+}
+
+#[tokio::test]
+async fn silent_connections_are_closed() {
+    let host = Host::new(&[("spark.shuffle.io.connectionTimeout", "1s")]);
+    let service = host.start("");
+    // As many as the usual limit of 1,024 descriptors leaves room for, beside the other tests.
+    let mut sockets = Vec::new();
+    for _ in 0..500 {
+        sockets.push(TcpStream::connect(service.address()).await.unwrap());
+    }
+    for mut socket in sockets {
+        let read = tokio::time::timeout(Duration::from_secs(60), socket.read(&mut [0])).await;
+        assert_eq!(read.unwrap().unwrap(), 0);
+    }
+}
+
+#[tokio::test]
+async fn running_out_of_descriptors_loses_no_block() {
+    let host = Host::new(&[]);
+    (0..5000).for_each(|map| host.write_map(map));
+    let mut service = Server::start(&mut host.command_after("ulimit -n 256", SERVICE)).unwrap();
+    host.register(&service, "1").await;
+    let address = service.address();
+
+    let no_retries = TransportConf::default().with_max_retries(0);
+    fetch_maps(host.client(address, no_retries), "1".into(), 0..5000).await;
+
+    // More clients than fit. A connection may close, but a failure would mean a recomputation.
+    let fetch =
+        |n: i64| fetch_maps(host.client(address, patient()), "1".into(), n * 16..n * 16 + 16);
+    let mut hogs = Vec::new();
+    for _ in 0..260 {
+        hogs.push(TcpStream::connect(address).await.unwrap());
+    }
+    let fetches: JoinSet<_> = (0..50).map(fetch).collect();
+    let began = Instant::now();
+    while !service.log().contains("cannot accept") {
+        assert!(began.elapsed().as_secs() < 60, "descriptors never ran out");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    while hogs.pop().is_some() {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    fetches.join_all().await;
+    assert!(service.terminate().unwrap().success());
+}

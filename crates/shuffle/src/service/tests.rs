@@ -1,0 +1,88 @@
+//! What cannot be set up from outside: disk threads that hang, and the passing of hours.
+
+use std::fs;
+use std::path::Path;
+use std::sync::mpsc;
+use std::time::Instant;
+
+use emberwire_auth::Security;
+use emberwire_transport::{NoOpRpcHandler, TransportContext};
+use tokio::sync::mpsc::unbounded_channel;
+
+use super::*;
+use crate::{BlockClient, ExecutorShuffleInfo};
+
+/// A service with authentication and four disk threads, and a maker of its clients.
+async fn start(root: &Path) -> (ShuffleService, impl Fn(&str) -> BlockClient) {
+    let settings = [("spark.authenticate", "true"), ("spark.authenticate.secret", "s")];
+    let security = move || Security::from_spark(&settings.into_iter().collect()).unwrap();
+    let conf = TransportConf::default().with_disk_threads(4);
+    let mut service = ShuffleService::open(ServiceConf::new([root]), &conf).await.unwrap();
+    let context = security().apply(TransportContext::new(conf.clone(), service.handler()));
+    let server = context.bind("127.0.0.1:0").await.unwrap();
+    let address = server.local_addr();
+    service.adopt(server);
+    (service, move |app_id: &str| {
+        let context = TransportContext::new(conf.clone(), NoOpRpcHandler);
+        BlockClient::new(&security().with_app_id(app_id).apply(context), address.into(), app_id)
+    })
+}
+
+/// Queues ten reads of an application that hang until what this gives is dropped.
+async fn hang_reads(service: &ShuffleService, app_id: &str) -> Vec<mpsc::Sender<()>> {
+    let (started, mut starts) = unbounded_channel();
+    let hang = |_| {
+        let (release, released) = mpsc::channel();
+        let (tenant, started) = (service.handler.shared.registry.tenant(app_id), started.clone());
+        tokio::spawn(
+            async move { tenant.disk.run(move || (started.send(()), released.recv())).await },
+        );
+        release
+    };
+    let releases = (0..10).map(hang).collect();
+    starts.recv().await;
+    starts.recv().await;
+    releases
+}
+
+async fn promptly<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(30), future).await.expect("it waited for the disk")
+}
+
+#[tokio::test]
+async fn hanging_reads_hold_up_neither_other_applications_nor_registrations() {
+    let root = tempfile::tempdir().unwrap();
+    let (service, client) = start(root.path()).await;
+    let info = ExecutorShuffleInfo::new([root.path().to_str().unwrap()]);
+    for app_id in ["a", "b"] {
+        client(app_id).register_executor("1", &info).await.unwrap();
+    }
+
+    let _first = hang_reads(&service, "a").await;
+    // A removal always takes a disk thread.
+    assert_eq!(promptly(client("b").remove_blocks("1", ["rdd_0_0"])).await.unwrap(), 0);
+
+    let _second = hang_reads(&service, "b").await;
+    promptly(client("c").register_executor("1", &info)).await.unwrap();
+    promptly(client("a").register_executor("2", &info)).await.unwrap();
+    promptly(client("a").local_dirs(["2"])).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_grace_period_starts_again_when_a_directory_comes_back() {
+    let root = tempfile::tempdir().unwrap();
+    let (service, client) = start(root.path()).await;
+    let dir = root.path().join("mount");
+    let info = ExecutorShuffleInfo::new([dir.to_str().unwrap()]);
+    client("a").register_executor("1", &info).await.unwrap();
+
+    let (registry, began) = (&service.handler.shared.registry, Instant::now());
+    let expired_at = |minute| {
+        registry.expire(Duration::from_mins(60), began + Duration::from_mins(minute)).unwrap()
+    };
+    assert_eq!((expired_at(0), expired_at(59), registry.summaries()[0].expiring), (0, 0, 1));
+    fs::create_dir(&dir).unwrap();
+    assert_eq!((expired_at(60), registry.summaries()[0].expiring), (0, 0));
+    fs::remove_dir(&dir).unwrap();
+    assert_eq!((expired_at(61), expired_at(120), expired_at(121)), (0, 0, 1));
+}

@@ -1,0 +1,220 @@
+//! A service on a scratch folder, executors' files, and hand-made requests.
+
+use std::fmt::{Debug, Display};
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use emberwire_auth::Security;
+use emberwire_protocol::shuffle::{FetchShuffleBlocks, StreamHandle};
+use emberwire_protocol::{Decodable, Encodable};
+use emberwire_shuffle::{
+    AdminClient, BlockClient, BlockId, ClientError, ExecutorShuffleInfo, ServiceConf,
+    ShuffleService,
+};
+use emberwire_transport::{
+    NoOpRpcHandler, SparkConf, TransportClient, TransportConf, TransportContext,
+};
+use tempfile::TempDir;
+
+pub(crate) const APP: &str = "app-1";
+/// The id of every executor.
+pub(crate) const EXEC: &str = "1";
+
+pub(crate) struct Host {
+    pub(crate) service: ShuffleService,
+    pub(crate) address: SocketAddr,
+    pub(crate) conf: ServiceConf,
+    /// The only root. Its parent is scratch space outside it.
+    pub(crate) root: PathBuf,
+    spark: SparkConf,
+    scratch: TempDir,
+}
+
+impl Host {
+    pub(crate) async fn start() -> Self {
+        Self::with(&[], |_| {}).await
+    }
+
+    pub(crate) async fn with(
+        settings: &[(&str, &str)],
+        adjust: impl FnOnce(&mut ServiceConf),
+    ) -> Self {
+        let scratch = tempfile::tempdir().unwrap();
+        let mut conf = ServiceConf::new([scratch.path().canonicalize().unwrap().join("root")]);
+        adjust(&mut conf);
+        Self::open(scratch, conf, settings.iter().copied().collect()).await
+    }
+
+    pub(crate) async fn restart(self) -> Self {
+        self.service.shutdown(Duration::ZERO).await;
+        Self::open(self.scratch, self.conf, self.spark).await
+    }
+
+    pub(crate) async fn stop(self) -> (ServiceConf, TempDir) {
+        self.service.shutdown(Duration::ZERO).await;
+        (self.conf, self.scratch)
+    }
+
+    async fn open(scratch: TempDir, conf: ServiceConf, spark: SparkConf) -> Self {
+        let transport = TransportConf::from_spark(&spark, "shuffle").unwrap();
+        let mut service = ShuffleService::open(conf.clone(), &transport).await.unwrap();
+        let context = TransportContext::new(transport, service.handler());
+        let server = Security::from_spark(&spark).unwrap().apply(context).bind("127.0.0.1:0").await;
+        let server = server.unwrap();
+        let address = server.local_addr();
+        service.adopt(server);
+        Self { service, address, root: conf.roots[0].clone(), conf, spark, scratch }
+    }
+
+    pub(crate) fn client(&self, app_id: &str) -> BlockClient {
+        BlockClient::new(&self.context(app_id), self.address.into(), app_id)
+    }
+
+    pub(crate) async fn connect(&self, app_id: &str) -> TransportClient {
+        self.context(app_id).client_factory().unmanaged_client(self.address).await.unwrap()
+    }
+
+    pub(crate) fn admin(&self) -> AdminClient {
+        AdminClient::new(&self.conf.state_dir)
+    }
+
+    /// Registers an executor with two directories below the root.
+    pub(crate) async fn executor(&self, app_id: &str) -> Executor {
+        let executor = Executor::new(&self.root.join(app_id));
+        self.client(app_id).register_executor(EXEC, &executor.info).await.unwrap();
+        executor
+    }
+
+    /// Fetches one block of [`APP`].
+    pub(crate) async fn block(&self, id: &str) -> Result<Bytes, ClientError> {
+        Ok(fetch_all(&self.client(APP), [id.parse().unwrap()]).await?.remove(0))
+    }
+
+    pub(crate) fn metric(&self, series: &str) -> u64 {
+        let (text, name) = (self.service.metrics(), format!("emberwire_shuffle_{series} "));
+        let value = text.lines().find_map(|line| line.strip_prefix(&name));
+        value.unwrap_or_else(|| panic!("no {name}in:\n{text}")).parse().unwrap()
+    }
+
+    /// Metrics give no event to wait on.
+    pub(crate) async fn until_metric(&self, series: &str, value: u64) {
+        until(series, async || self.metric(series) == value).await;
+    }
+
+    /// Fetches a block until its files are held open.
+    pub(crate) async fn warm(&self, id: &str) {
+        let cached = async || self.block(id).await.is_ok() && self.metric("cached_files") > 0;
+        until("the files to be cached", cached).await;
+    }
+
+    /// Clients do not retry, since that would hide a closed connection.
+    fn context(&self, app_id: &str) -> TransportContext {
+        let context =
+            TransportContext::new(TransportConf::default().with_max_retries(0), NoOpRpcHandler);
+        Security::from_spark(&self.spark).unwrap().with_app_id(app_id).apply(context)
+    }
+}
+
+pub(crate) struct Executor {
+    pub(crate) info: ExecutorShuffleInfo,
+}
+
+impl Executor {
+    pub(crate) fn new(parent: &Path) -> Self {
+        let dirs = ["d0", "d1"].map(|name| format!("{}/{name}", parent.display()));
+        dirs.iter().for_each(|dir| fs::create_dir_all(dir).unwrap());
+        Self { info: ExecutorShuffleInfo::new(dirs) }
+    }
+
+    /// Where a file belongs; its folder is made.
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        let path = self.info.path(name).unwrap();
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        path
+    }
+
+    /// Writes a file in place.
+    pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    /// Writes the output of a map task of shuffle 0.
+    pub(crate) fn write_map(&self, map_id: i64, partitions: &[impl AsRef<[u8]>]) {
+        let (mut data, mut offsets) = (Vec::new(), vec![0]);
+        for partition in partitions {
+            data.extend_from_slice(partition.as_ref());
+            offsets.push(data.len() as i64);
+        }
+        self.write(&format!("shuffle_0_{map_id}_0.data"), data);
+        self.write(&format!("shuffle_0_{map_id}_0.index"), entries(&offsets));
+    }
+}
+
+/// The content of an index file or a checksum file.
+pub(crate) fn entries(numbers: &[i64]) -> Vec<u8> {
+    numbers.iter().flat_map(|number| number.to_be_bytes()).collect()
+}
+
+pub(crate) fn block_id(map_id: i64, reduce_id: i32) -> BlockId {
+    BlockId::Shuffle { shuffle_id: 0, map_id, reduce_id }
+}
+
+pub(crate) fn noise(len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(len as u64).fill(&mut bytes);
+    bytes
+}
+
+pub(crate) async fn fetch_all(
+    client: &BlockClient,
+    ids: impl IntoIterator<Item = BlockId>,
+) -> Result<Vec<Bytes>, ClientError> {
+    let (mut fetch, mut blocks) = (client.fetch(EXEC, ids), Vec::new());
+    while let Some((_, bytes)) = fetch.next().await? {
+        blocks.push(bytes);
+    }
+    Ok(blocks)
+}
+
+/// Asks for the same partitions of each of these map tasks.
+pub(crate) fn request(app_id: &str, map_ids: &[i64], reduce_ids: &[i32]) -> FetchShuffleBlocks {
+    FetchShuffleBlocks {
+        app_id: app_id.into(),
+        exec_id: EXEC.into(),
+        shuffle_id: 0,
+        map_ids: map_ids.into(),
+        reduce_ids: vec![reduce_ids.into(); map_ids.len()],
+        batch_fetch_enabled: false,
+    }
+}
+
+/// Opens a stream, and gives its id.
+pub(crate) async fn open(connection: &TransportClient, request: &impl Encodable) -> i64 {
+    let mut answer = connection.send_rpc(request.to_bytes()).await.unwrap();
+    StreamHandle::decode(&mut answer).unwrap().stream_id
+}
+
+/// Asserts that the service sent a failure with this text, and did not just close the connection.
+#[track_caller]
+pub(crate) fn assert_refused(
+    result: Result<impl Debug, impl Into<ClientError>>,
+    text: impl Display,
+) {
+    let error = result.map_err(Into::into).unwrap_err();
+    let message = error.transport_error().and_then(|error| error.remote_message());
+    assert!(
+        message.is_some_and(|message| message.contains(&text.to_string())),
+        "no {text} in {error:?}"
+    );
+}
+
+pub(crate) async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition().await {
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
