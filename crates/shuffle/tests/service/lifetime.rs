@@ -45,19 +45,29 @@ async fn the_admin_socket_is_private_and_may_have_a_long_path() {
 }
 
 #[tokio::test]
+async fn applications_come_and_go() {
+    come_and_go(260).await;
+}
+
+#[tokio::test]
+#[ignore = "waits for the disk 2,000 times"]
 async fn a_thousand_applications_come_and_go() {
+    come_and_go(1000).await;
+}
+
+async fn come_and_go(count: u64) {
     let host = Host::with(&[], |conf| conf.expiry_grace = Duration::from_millis(200)).await;
     let live = host.executor(APP).await;
     fs::remove_dir(&live.info.local_dirs[0]).unwrap();
-    for index in 0..1000 {
+    for index in 0..count {
         host.executor(&format!("brief-{index}")).await.write("rdd_0_0", "");
     }
-    assert_eq!(host.metric("registered_applications"), 1001);
+    assert_eq!(host.metric("registered_applications"), count + 1);
     assert_eq!(host.service.metrics().matches("app_blocks_total{").count(), 257);
 
-    (0..1000)
+    (0..count)
         .for_each(|index| fs::remove_dir_all(host.root.join(format!("brief-{index}"))).unwrap());
-    host.until_metric("expired_executors_total", 1000).await;
+    host.until_metric("expired_executors_total", count).await;
     assert!(!host.service.metrics().contains("brief-"));
     let applications = host.restart().await.admin().applications().await.unwrap();
     assert_eq!(applications.iter().map(|app| app.app_id.as_str()).collect::<Vec<_>>(), [APP]);

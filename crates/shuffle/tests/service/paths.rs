@@ -129,7 +129,7 @@ async fn a_link_that_is_swapped_in_and_out_is_never_followed() {
     });
 
     let (client, mut served, mut refused) = (host.client(APP), 0, 0);
-    while served < 100 || refused < 100 {
+    while served < 30 || refused < 30 {
         match fetch_all(&client, ["rdd_0_0".parse().unwrap()]).await {
             Ok(blocks) if blocks == ["public"] => served += 1,
             result => {

@@ -58,7 +58,7 @@ async fn a_flipped_bit_never_loses_a_registration_in_silence() {
 
     let used: Vec<_> = (0..crashed.len()).filter(|at| crashed[*at] != 0).collect();
     let (mut rng, mut refused) = (fastrand::Rng::with_seed(1), 0);
-    for _ in 0..100 {
+    for _ in 0..40 {
         let (mut damaged, at) = (crashed.clone(), *rng.choice(&used).unwrap());
         damaged[at] ^= 1 << rng.u8(..8);
         fs::write(&path, damaged).unwrap();

@@ -63,9 +63,10 @@ async fn serve(args: &Args, settings: &Settings) -> anyhow::Result<()> {
         None => None,
     };
     let server = match &args.bind {
-        Some(address) => context.bind(address).await?,
-        None => bind_every_interface(&context, port).await?,
+        Some(address) => context.bind(address).await,
+        None => bind_every_interface(&context, port).await,
     };
+    let server = server.map_err(exit::bind_failure)?;
     runtime::announce(server.local_addr())?;
     service.adopt(server);
     if let Some(listener) = metrics {
