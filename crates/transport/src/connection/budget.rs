@@ -70,6 +70,11 @@ impl Account {
         self.budget.as_ref().is_some_and(|budget| budget.is_spent())
     }
 
+    /// How much to read at once: `usual`, or little while the budget is spent.
+    pub(super) fn read_size(&self, usual: usize) -> usize {
+        if self.is_spent() { usual.min(ALLOWANCE / 2) } else { usual }
+    }
+
     pub(super) fn set_held(&mut self, held: usize) {
         let before = std::mem::replace(&mut self.held, held);
         let Some(budget) = &self.budget else { return };

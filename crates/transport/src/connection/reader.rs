@@ -120,8 +120,7 @@ impl Reader {
                 Step::Done => {}
                 Step::Fill(_) if had_share => return Ok(Reading::More),
                 Step::Fill(max) => {
-                    let max = if parts.account.is_spent() { SMALL / 2 } else { max };
-                    let filled = parts.input.poll_fill(cx, max);
+                    let filled = parts.input.poll_fill(cx, parts.account.read_size(max));
                     if self.check_read(filled, parts)?.is_pending() {
                         return Ok(Reading::Idle);
                     }
@@ -183,7 +182,7 @@ impl Reader {
             frame.reserve_exact(capacity - frame.len());
         }
 
-        let read = parts.input.poll_read_frame(cx, frame, len);
+        let read = parts.input.poll_read_frame(cx, frame, len, parts.account.read_size(BATCH));
         if frame.len() < len {
             let read = self.check_read(read, parts)?;
             return Ok(if read.is_pending() { Step::Stop(Reading::Idle) } else { Step::Done });
@@ -218,14 +217,11 @@ impl Reader {
     fn deliver(&mut self, message: Message, frame_len: usize, parts: &mut Parts<'_>) {
         let connection = parts.served.connection();
         let remaining = message.bytes_after_frame();
-        let read_ahead = match parts.account.is_spent() {
-            true => SMALL / 2,
-            // An upload's handler is charged for this, and must still be able to call back.
-            false => BODY_READ_AHEAD.min(connection.conf().max_handler_bytes() / 4),
-        };
         let mut pipe = None;
         let open_body = || {
-            let (body, new) = Body::new(remaining, read_ahead);
+            // An upload's handler is charged for this, and must still be able to call back.
+            let read_ahead = BODY_READ_AHEAD.min(connection.conf().max_handler_bytes() / 4);
+            let (body, new) = Body::new(remaining, parts.account.read_size(read_ahead));
             pipe = Some(new);
             body
         };

@@ -111,6 +111,7 @@ impl Input {
         cx: &mut Context<'_>,
         frame: &mut Vec<u8>,
         len: usize,
+        max_ciphertext: usize,
     ) -> Poll<io::Result<usize>> {
         if !self.plaintext.is_empty() {
             let taken = self.plaintext.len().min(len.min(frame.capacity()) - frame.len());
@@ -119,7 +120,7 @@ impl Input {
             return Poll::Ready(Ok(taken));
         }
         if self.decrypter.is_some() {
-            return self.poll_fill(cx, BATCH);
+            return self.poll_fill(cx, max_ciphertext);
         }
         let room = frame.capacity() - frame.len();
         let read = ready!(poll_read(&mut self.socket, cx, frame, room))?;
