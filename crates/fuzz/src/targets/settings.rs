@@ -31,7 +31,8 @@ fn run(input: &[u8]) {
 
 fn number_before(unit: &str, text: &str) -> Option<u128> {
     let digits = text.strip_suffix(unit).filter(|text| text.bytes().all(|b| b.is_ascii_digit()))?;
-    digits.parse::<u64>().ok().map(u128::from)
+    // Spark reads the number as a Java long.
+    digits.parse::<i64>().ok()?.try_into().ok()
 }
 
 fn seeds() -> Vec<Vec<u8>> {
