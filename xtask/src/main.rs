@@ -18,9 +18,9 @@ fn main() -> anyhow::Result<()> {
         Task::Package => package::run(),
         Task::Heavy(rest) => rest.follow(
             "test --release --tests -p emberwire-transport -p emberwire-shuffle \
-             -- --ignored --test-threads 1",
+             -p emberwire-cli -p emberwire-faults -- --ignored --test-threads 1",
         ),
-        Task::Bench(rest) => rest.follow("run --release -p emberwire-benches --bin compare --"),
+        Task::Bench(rest) => rest.follow("run -p emberwire-benches --bin compare --"),
         Task::Fuzz(rest) => rest.follow("run -p emberwire-fuzz --bin emberwire-fuzz --"),
         Task::Codegen(rest) => rest.follow("run -p emberwire-codegen --"),
     }

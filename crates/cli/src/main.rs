@@ -1,7 +1,5 @@
 //! The emberwire command: Spark's external shuffle service, and tools for its transport.
 
-#![allow(dead_code)]
-
 mod address;
 mod commands;
 mod exit;

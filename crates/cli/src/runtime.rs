@@ -76,7 +76,7 @@ impl Signals {
 }
 
 /// The usual soft limit of 1,024 exists for `select`, which nothing here uses.
-fn raise_descriptor_limit() {
+pub(crate) fn raise_descriptor_limit() {
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         tracing::warn!(%error, limit = limit.current, "cannot raise the limit on open files");

@@ -27,7 +27,7 @@ impl RpcHandler for Executor {
 }
 
 #[tokio::main]
-async fn main() -> Result<(), emberwire::Error> {
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let driver =
         TransportContext::new(TransportConf::default(), Driver).bind("127.0.0.1:0").await?;
     let factory = TransportContext::new(TransportConf::default(), Executor).client_factory();

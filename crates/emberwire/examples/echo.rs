@@ -16,7 +16,7 @@ impl RpcHandler for Echo {
 }
 
 #[tokio::main]
-async fn main() -> Result<(), emberwire::Error> {
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let context = TransportContext::new(TransportConf::default(), Echo);
     let server = context.bind("127.0.0.1:0").await?;
     let factory = context.client_factory();

@@ -37,7 +37,10 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let path = output.or_else(|| default_name(&url.path)).ok_or_else(|| {
         exit::usage(anyhow!("the path does not end in a file name; give one with -o"))
     })?;
-    let cannot_write = || format!("cannot write {}", path.display());
+    let cannot_write = || match path == *"-" {
+        true => "cannot write to standard output".into(),
+        false => format!("cannot write {}", path.display()),
+    };
 
     runtime::client(async {
         let client = client.connect(&url.address).await?;

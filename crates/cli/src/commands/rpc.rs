@@ -30,9 +30,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         let client = context.client_factory().unmanaged_client(&args.address).await?;
         if args.one_way {
             client.send(message).await?;
-            client.close();
-            client.closed().await;
-            return Ok(());
+            return Ok(client.finish().await?);
         }
         let answer = client.send_rpc(message).await?;
         write_output(&answer).await.context("cannot write to standard output")

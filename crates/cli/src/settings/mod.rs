@@ -117,6 +117,9 @@ impl Settings {
 
     /// The same for an end that only sends requests.
     pub(crate) fn client_context(&self, app_id: &str) -> anyhow::Result<TransportContext> {
+        if let Some(tls) = self.transport.tls() {
+            tls.check_client().map_err(exit::usage)?;
+        }
         let context = TransportContext::new(self.transport.clone(), NoOpRpcHandler);
         Ok(self.security()?.with_app_id(app_id).apply(context))
     }

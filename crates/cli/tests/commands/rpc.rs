@@ -27,6 +27,14 @@ fn a_one_way_message_is_sent_before_the_exit() {
 }
 
 #[test]
+fn a_one_way_message_that_is_cut_short_is_a_failure() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut rpc = emberwire(&format!("rpc {} --one-way", listener.local_addr().unwrap()));
+    std::thread::spawn(move || listener.accept().unwrap().0.read_exact(&mut [0; 9]));
+    assert_eq!(rpc.with_input(&vec![0; 64 << 20]).status.code(), Some(1));
+}
+
+#[test]
 fn a_failure_exits_with_1_and_cannot_drive_the_terminal() {
     let output = Served::start("").client("rpc @").with_input(b"open 1 \x1b[2J");
     let stderr = String::from_utf8(output.stderr).unwrap();

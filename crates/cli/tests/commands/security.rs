@@ -43,3 +43,12 @@ fn require_encryption_refuses_a_fallback_to_plaintext() {
     let strict = Served::start(&format!("{AES} {SECRET} --require-encryption"));
     strict.client(&format!("rpc @ {SASL} {SECRET}")).fails(1, "error");
 }
+
+#[test]
+fn settings_that_could_never_work_exit_with_2() {
+    let s = Served::start("");
+    for command in ["serve . --bind 127.0.0.1:0", "rpc @", "demo"] {
+        s.client(&format!("{command} --conf spark.ssl.rpc.enabled=true")).fails(2, "spark.ssl.rpc");
+        s.client(&format!("{command} --require-encryption")).fails(2, "spark.authenticate");
+    }
+}
