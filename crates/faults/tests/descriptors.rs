@@ -29,7 +29,7 @@ async fn out_of_descriptors_the_server_backs_off_and_recovers() {
     assert_eq!(Errno::from_io_error(&File::open(&file).unwrap_err()), Some(Errno::MFILE));
 
     let mut late = RawPeer::new(late.connect(server.local_addr()).await.unwrap());
-    late.write(&rpc(1, "waited")).await;
+    late.write(&rpc(1, "late")).await;
     assert_eq!(promptly(talker.send_rpc("served")).await.unwrap(), "served");
 
     // A paused clock skips ahead only while nothing runs, so a loop that spins would hang here.
@@ -50,6 +50,6 @@ async fn out_of_descriptors_the_server_backs_off_and_recovers() {
     assert_fails(probe.next_error().await, ErrorKind::Closed, &["Too many open files"]);
 
     drop(hoard);
-    assert!(matches!(late.response().await, Response::RpcResponse(m) if m.body == "waited"));
+    assert!(matches!(late.response().await, Response::RpcResponse(m) if m.body == "late"));
     assert_eq!(dial(&server).await.fetch_chunk(id, 0).await.unwrap(), "content");
 }
