@@ -1,0 +1,74 @@
+//! The scenarios of `python/shuffle`, each with a cluster and a service of its own.
+
+use std::env;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use emberwire_interop::{Process, Server, Spark, conf_args, emberwire, full, source};
+
+use crate::{AES_GCM, Conf, PLAIN, SASL};
+
+#[test]
+#[ignore = "needs Spark: run `cargo xtask interop`"]
+fn a_job_loses_its_executors_and_recomputes_nothing() -> anyhow::Result<()> {
+    Spark::under_test()?.iter().try_for_each(|spark| run(spark, "kill", PLAIN))
+}
+
+/// Adaptive execution's batches; with `--full`, every scenario. `SCENARIO` in the environment
+/// picks those of one name.
+#[test]
+#[ignore = "needs Spark: run `cargo xtask interop`"]
+fn other_scenarios_hold() -> anyhow::Result<()> {
+    let chosen: Vec<_> = match env::var("SCENARIO") {
+        Ok(name) => SCENARIOS.iter().filter(|(scenario, _)| *scenario == name).collect(),
+        Err(_) => SCENARIOS.iter().take(if full() { usize::MAX } else { 1 }).collect(),
+    };
+    ensure!(!chosen.is_empty(), "SCENARIO names no scenario");
+    let spark = Spark::latest()?;
+    chosen.into_iter().try_for_each(|(scenario, conf)| run(&spark, scenario, conf))
+}
+
+const SCENARIOS: &[(&str, Conf)] = &[
+    ("batch", PLAIN),
+    ("kill", SASL),
+    ("kill", AES_GCM),
+    ("restart", SASL),
+    ("dynamic", PLAIN),
+    ("old-protocol", PLAIN),
+    ("to-disk", PLAIN),
+    ("rdd", PLAIN),
+    ("remove", PLAIN),
+    ("host-local", PLAIN),
+    ("corrupt", PLAIN),
+];
+
+fn run(spark: &Spark, scenario: &str, conf: Conf) -> anyhow::Result<()> {
+    eprintln!("{scenario} on Spark {} with {conf:?}", spark.version());
+    let scratch = tempfile::tempdir()?;
+    let mut service = start_service(scratch.path(), "127.0.0.1:0", conf)?;
+    let address = service.address();
+
+    let mut command = spark.python();
+    command.arg(source("python/shuffle/job.py")).arg(scenario).arg(scratch.path());
+    command.arg(format!("spark.shuffle.service.port={}", address.port()));
+    command.args(conf.iter().map(|(key, value)| format!("{key}={value}")));
+    let mut job = Process::spawn(&mut command)?;
+
+    let mut line = job.read_line();
+    if scenario == "restart" && line.as_ref().is_ok_and(|line| line == "mapped") {
+        service.kill()?;
+        service = start_service(scratch.path(), &address.to_string(), conf)?;
+        job.send_line("restarted")?;
+        line = job.read_line();
+    }
+    let line = line.with_context(|| format!("the service logged:\n{}", service.log()))?;
+    ensure!(line == "passed" && job.wait()?.success(), "the job printed {line:?}");
+    ensure!(service.terminate()?.success(), "the service ended badly:\n{}", service.log());
+    Ok(())
+}
+
+fn start_service(root: &Path, bind: &str, conf: Conf) -> anyhow::Result<Server> {
+    let mut command = emberwire()?;
+    command.env_remove("SPARK_EXECUTOR_DIRS").env("SPARK_LOCAL_DIRS", root);
+    Server::start(command.args(["shuffle-service", "--bind", bind]).args(conf_args(conf)))
+}

@@ -1,0 +1,19 @@
+//! Real Spark applications on our shuffle service, and our block client on Spark's.
+
+mod client;
+mod jobs;
+
+type Conf = &'static [(&'static str, &'static str)];
+
+const AUTHENTICATE: (&str, &str) = ("spark.authenticate", "true");
+const SECRET: (&str, &str) = ("spark.authenticate.secret", "correct horse");
+
+const PLAIN: Conf = &[];
+const SASL: Conf = &[AUTHENTICATE, SECRET];
+const AES_GCM: Conf = &[
+    AUTHENTICATE,
+    SECRET,
+    ("spark.network.crypto.enabled", "true"),
+    ("spark.network.crypto.cipher", "AES/GCM/NoPadding"),
+    ("spark.network.crypto.saslFallback", "false"),
+];
