@@ -3,6 +3,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -36,18 +37,17 @@ impl DataFile {
         };
         written.with_context(|| format!("cannot write {}", path.display()))
     }
+}
 
-    /// Drops the file from the page cache.
-    #[cfg(target_os = "linux")]
-    pub(super) fn evict(&self) -> anyhow::Result<()> {
-        let file = File::open(self.path()?)?;
-        Ok(rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed)?)
-    }
+/// Drops a file from the page cache.
+#[cfg(target_os = "linux")]
+pub(super) fn evict(path: &Path) -> anyhow::Result<()> {
+    Ok(rustix::fs::fadvise(File::open(path)?, 0, None, rustix::fs::Advice::DontNeed)?)
+}
 
-    #[cfg(not(target_os = "linux"))]
-    pub(super) fn evict(&self) -> anyhow::Result<()> {
-        anyhow::bail!("only Linux can drop one file from the page cache")
-    }
+#[cfg(not(target_os = "linux"))]
+pub(super) fn evict(_: &Path) -> anyhow::Result<()> {
+    anyhow::bail!("only Linux can drop one file from the page cache")
 }
 
 /// Checks the last byte of a piece that starts at `offset`, and one byte in every [`STRIDE`].
@@ -68,12 +68,18 @@ pub(super) const fn word(index: u64) -> [u8; 8] {
     (product ^ (product >> 32)).to_le_bytes()
 }
 
-fn fill(mut file: File, mib: u16) -> io::Result<()> {
-    let mut block = vec![[0; 8]; 1 << 17];
-    for first in (0..u64::from(mib)).map(|number| number << 17) {
-        block.iter_mut().zip(first..).for_each(|(slot, index)| *slot = word(index));
-        file.write_all(block.as_flattened())?;
+/// Writes a part of the pattern that starts and ends at a multiple of eight.
+pub(super) fn write_pattern(file: &mut File, range: Range<u64>) -> io::Result<()> {
+    const BLOCK: u64 = 1 << 20;
+    for start in range.clone().step_by(BLOCK as usize) {
+        let words: Vec<_> = (start / 8..range.end.min(start + BLOCK) / 8).map(word).collect();
+        file.write_all(words.as_flattened())?;
     }
+    Ok(())
+}
+
+fn fill(mut file: File, mib: u16) -> io::Result<()> {
+    write_pattern(&mut file, 0..u64::from(mib) << 20)?;
     // Dirty pages cannot be evicted, and writing them back later would disturb a measurement.
     file.sync_all()
 }

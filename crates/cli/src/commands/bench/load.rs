@@ -38,7 +38,7 @@ impl Load {
                 Self::Rpcs { depth } => driver.rpcs(depth).await?,
                 Self::Chunks { size, depth, cold } => {
                     if cold {
-                        driver.off_the_clock(|| file.evict())?;
+                        driver.off_the_clock(|| data::evict(&file.path()?))?;
                     }
                     driver.chunks(&file, size, depth).await?;
                 }

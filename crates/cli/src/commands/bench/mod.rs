@@ -2,6 +2,8 @@
 
 mod data;
 mod load;
+mod reducer;
+mod run;
 mod tally;
 mod workload;
 
@@ -12,17 +14,19 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::ValueEnum;
-use emberwire::Address;
+use emberwire::{Address, TransportContext};
 
 use self::data::DataFile;
-use self::workload::{Run, Workload};
+use self::run::Run;
+use self::workload::Workload;
 use crate::exit;
 use crate::settings::ClientArgs;
 
 /// Measure a server that behaves as `emberwire serve` does
 ///
 /// Every answer is checked. The file that is fetched holds a pattern: give --dir once, on the
-/// server's machine, to have it written.
+/// server's machine, to have it written. The blocks_* workloads are for a shuffle service,
+/// and --dir is then one of its local directories.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   emberwire bench 127.0.0.1:7400 --only rpc_pingpong,rpc_1024
@@ -31,7 +35,7 @@ pub(crate) struct Args {
     /// The server, as HOST:PORT
     address: Address,
 
-    /// The workloads to run [default: all with --dir, else those that need no file]
+    /// The workloads to run [default: all but blocks_*; without --dir, those that need no file]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     only: Vec<Workload>,
 
@@ -86,7 +90,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 impl Args {
     fn workloads(&self) -> anyhow::Result<Vec<Workload>> {
         if self.only.is_empty() {
-            let all = Workload::value_variants().iter().copied();
+            let all = Workload::value_variants().iter().copied().filter(|one| !one.is_shuffle());
             return Ok(all.filter(|one| self.dir.is_some() || !one.needs_file()).collect());
         }
         match self.only.iter().find(|one| self.dir.is_none() && one.needs_folder()) {
@@ -97,7 +101,7 @@ impl Args {
 
     fn data_file(&self, workload: Workload) -> anyhow::Result<DataFile> {
         // Cold reads have their own file, so that the other one stays in the page cache.
-        let suffix = if workload.is_cold() { ".cold" } else { "" };
+        let suffix = if workload.reads_cold_file() { ".cold" } else { "" };
         let file = DataFile::new(format!("{}{suffix}", self.file), self.dir.clone());
         if self.dir.is_some() && workload.needs_file() {
             file.write_if_missing(self.file_mib)?;
@@ -108,10 +112,10 @@ impl Args {
     fn measure(
         &self,
         workload: Workload,
-        context: &emberwire::TransportContext,
+        context: &TransportContext,
         file: Arc<DataFile>,
     ) -> anyhow::Result<()> {
-        let run = Run::connect(workload, context, &self.address, self.connections.into(), file)?;
+        let run = Run::connect(workload, self, context, file)?;
         if !self.warmup.is_zero() {
             run.drive(self.warmup)?;
         }

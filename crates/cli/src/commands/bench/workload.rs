@@ -1,18 +1,11 @@
-//! The named workloads, and the connections and threads that run one.
+//! The named workloads.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-use std::{fmt, panic, thread};
+use std::fmt;
 
-use anyhow::Context;
 use clap::ValueEnum;
-use emberwire::{Address, TransportClient, TransportContext};
-use tokio::runtime::{Builder, Runtime};
-use tokio::task::JoinSet;
 
-use super::data::DataFile;
 use super::load::Load;
-use super::tally::Tally;
+use super::reducer::Layout;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 #[value(rename_all = "snake_case")]
@@ -48,44 +41,71 @@ pub(super) enum Workload {
     RpcBesideBulk,
     /// rpc_pingpong, while another connection runs chunk_cold; needs --dir
     RpcBesideCold,
+    /// A 2 KiB block from each of 500 map files; needs --dir
+    #[value(name = "blocks_2k")]
+    Blocks2k,
+    /// A 32 KiB block from each of 500 map files; needs --dir
+    #[value(name = "blocks_32k")]
+    Blocks32k,
+    /// blocks_32k, from files that are not in the page cache; needs --dir
+    BlocksCold,
+    /// blocks_2k, over ten executors with 500 map files each; needs --dir
+    BlocksMany,
+}
+
+/// What a workload asks of which kind of server.
+pub(super) enum Work {
+    Files(Load),
+    Shuffle(Layout),
 }
 
 impl Workload {
+    pub(super) fn is_shuffle(self) -> bool {
+        matches!(self.work(), Work::Shuffle(_))
+    }
+
     pub(super) fn needs_file(self) -> bool {
-        !matches!(self.load(), Load::Rpcs { .. }) || self.beside().is_some()
+        !matches!(self.work(), Work::Files(Load::Rpcs { .. }) | Work::Shuffle(_))
+            || self.beside().is_some()
     }
 
     pub(super) fn needs_folder(self) -> bool {
-        self == Self::Upload || self.is_cold()
+        self == Self::Upload || self.reads_cold_file() || self.is_shuffle()
     }
 
-    pub(super) fn is_cold(self) -> bool {
+    pub(super) fn reads_cold_file(self) -> bool {
         matches!(self, Self::ChunkCold | Self::RpcBesideCold)
     }
 
-    fn load(self) -> Load {
-        let chunks = |kib: u64, depth| Load::Chunks { size: kib << 10, depth, cold: false };
+    pub(super) fn work(self) -> Work {
+        let rpcs = |depth| Work::Files(Load::Rpcs { depth });
+        let chunks =
+            |kib: u64, depth| Work::Files(Load::Chunks { size: kib << 10, depth, cold: false });
+        let small = Layout { executors: 1, partitions: 64, block_kib: 2, cold: false };
+        let large = Layout { partitions: 8, block_kib: 32, ..small };
         match self {
-            Self::Rpc1024 => Load::Rpcs { depth: 1024 },
-            Self::Rpc128 => Load::Rpcs { depth: 128 },
-            Self::RpcConnections => Load::Rpcs { depth: 16 },
-            Self::RpcPingpong | Self::RpcBesideBulk | Self::RpcBesideCold => {
-                Load::Rpcs { depth: 1 }
-            }
+            Self::Rpc1024 => rpcs(1024),
+            Self::Rpc128 => rpcs(128),
+            Self::RpcConnections => rpcs(16),
+            Self::RpcPingpong | Self::RpcBesideBulk | Self::RpcBesideCold => rpcs(1),
             Self::Chunk4k => chunks(4, 64),
             Self::Chunk64k => chunks(64, 64),
             Self::Chunk1m => chunks(1024, 16),
             Self::ChunkConnections => chunks(64, 2),
-            Self::ChunkCold => Load::Chunks { size: 64 << 10, depth: 64, cold: true },
-            Self::Download => Load::Downloads,
-            Self::Upload => Load::Uploads,
+            Self::ChunkCold => Work::Files(COLD_CHUNKS),
+            Self::Download => Work::Files(Load::Downloads),
+            Self::Upload => Work::Files(Load::Uploads),
+            Self::Blocks2k => Work::Shuffle(small),
+            Self::Blocks32k => Work::Shuffle(large),
+            Self::BlocksCold => Work::Shuffle(Layout { cold: true, ..large }),
+            Self::BlocksMany => Work::Shuffle(Layout { executors: 10, partitions: 16, ..small }),
         }
     }
 
-    fn beside(self) -> Option<Load> {
+    pub(super) fn beside(self) -> Option<Load> {
         match self {
-            Self::RpcBesideBulk => Some(Self::Download.load()),
-            Self::RpcBesideCold => Some(Self::ChunkCold.load()),
+            Self::RpcBesideBulk => Some(Load::Downloads),
+            Self::RpcBesideCold => Some(COLD_CHUNKS),
             _ => None,
         }
     }
@@ -97,72 +117,4 @@ impl fmt::Display for Workload {
     }
 }
 
-/// A workload whose connections are open.
-#[derive(Debug)]
-pub(super) struct Run {
-    timed: Group,
-    beside: Option<Group>,
-}
-
-impl Run {
-    pub(super) fn connect(
-        workload: Workload,
-        context: &TransportContext,
-        address: &Address,
-        connections: usize,
-        file: Arc<DataFile>,
-    ) -> anyhow::Result<Self> {
-        let group = |load, connections| {
-            let runtime = Builder::new_current_thread().enable_all().build();
-            let runtime = runtime.context("cannot start the runtime")?;
-            let factory = context.client_factory();
-            let connect = |_| runtime.block_on(factory.unmanaged_client(address));
-            let clients = (0..connections).map(connect).collect::<Result<_, _>>()?;
-            anyhow::Ok(Group { load, file: file.clone(), clients, runtime })
-        };
-        let many = matches!(workload, Workload::RpcConnections | Workload::ChunkConnections);
-        Ok(Self {
-            timed: group(workload.load(), if many { connections } else { 1 })?,
-            beside: workload.beside().map(|load| group(load, 1)).transpose()?,
-        })
-    }
-
-    /// Sends requests for `time`, and then waits for those in flight.
-    pub(super) fn drive(&self, time: Duration) -> anyhow::Result<Tally> {
-        thread::scope(|scope| {
-            let beside = self.beside.as_ref().map(|group| scope.spawn(move || group.drive(time)));
-            let mut tally = self.timed.drive(time)?;
-            if let Some(thread) = beside {
-                let load = thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?;
-                tally.beside = Some(Box::new(load));
-            }
-            Ok(tally)
-        })
-    }
-}
-
-/// Connections that carry the same load, on one thread.
-#[derive(Debug)]
-struct Group {
-    load: Load,
-    file: Arc<DataFile>,
-    clients: Vec<TransportClient>,
-    runtime: Runtime,
-}
-
-impl Group {
-    fn drive(&self, time: Duration) -> anyhow::Result<Tally> {
-        self.runtime.block_on(async {
-            let start = Instant::now();
-            let mut tasks = JoinSet::new();
-            for client in &self.clients {
-                tasks.spawn(self.load.run(client.clone(), self.file.clone(), start, start + time));
-            }
-            let mut total = Tally::default();
-            while let Some(tally) = tasks.join_next().await {
-                total.merge(tally??);
-            }
-            Ok(total)
-        })
-    }
-}
+const COLD_CHUNKS: Load = Load::Chunks { size: 64 << 10, depth: 64, cold: true };

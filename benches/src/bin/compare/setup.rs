@@ -1,0 +1,48 @@
+//! The kinds of server, and the Spark settings that both ends are given for each.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Setup {
+    Plain,
+    Ctr,
+    Gcm,
+    Tls,
+    Shuffle,
+}
+
+impl Setup {
+    pub(crate) fn conf(self) -> Vec<(String, String)> {
+        match self {
+            Self::Plain | Self::Shuffle => Vec::new(),
+            Self::Ctr => aes("AES/CTR/NoPadding"),
+            Self::Gcm => aes("AES/GCM/NoPadding"),
+            Self::Tls => tls(),
+        }
+    }
+}
+
+fn aes(cipher: &str) -> Vec<(String, String)> {
+    let pairs = [
+        ("authenticate", "true"),
+        ("authenticate.secret", "benchmark"),
+        ("network.crypto.enabled", "true"),
+        ("network.crypto.saslFallback", "false"),
+        ("network.crypto.authEngineVersion", "2"),
+        ("network.crypto.cipher", cipher),
+    ];
+    pairs.map(|(key, value)| (format!("spark.{key}"), value.into())).into()
+}
+
+/// Spark gets Netty's native TLS in place of the JDK's.
+fn tls() -> Vec<(String, String)> {
+    let file = |name| {
+        crate::root().join("crates/transport/tests/data/tls").join(name).display().to_string()
+    };
+    let pairs = [
+        ("enabled", "true".into()),
+        ("openSslEnabled", "true".into()),
+        ("protocol", "TLSv1.3".into()),
+        ("privateKey", file("leaf-key.pem")),
+        ("certChain", file("chain.pem")),
+    ];
+    pairs.map(|(key, value)| (format!("spark.ssl.rpc.{key}"), value)).into()
+}

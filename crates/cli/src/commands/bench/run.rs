@@ -1,0 +1,108 @@
+//! The connections and threads that run a workload.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{panic, thread};
+
+use anyhow::Context;
+use emberwire::{TransportClient, TransportContext};
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinSet;
+
+use super::Args;
+use super::data::DataFile;
+use super::load::Load;
+use super::reducer::Reducer;
+use super::tally::Tally;
+use super::workload::{Work, Workload};
+
+/// A workload whose connections are open.
+#[derive(Debug)]
+pub(super) struct Run {
+    timed: Group,
+    beside: Option<Group>,
+}
+
+impl Run {
+    pub(super) fn connect(
+        workload: Workload,
+        args: &Args,
+        context: &TransportContext,
+        file: Arc<DataFile>,
+    ) -> anyhow::Result<Self> {
+        let group = |work, connections| {
+            let runtime = Builder::new_current_thread().enable_all().build();
+            let runtime = runtime.context("cannot start the runtime")?;
+            let clients = match work {
+                Work::Files(load) => {
+                    let factory = context.client_factory();
+                    let connect = |_| runtime.block_on(factory.unmanaged_client(&args.address));
+                    let clients = (0..connections).map(connect).collect::<Result<_, _>>()?;
+                    Clients::Files(load, file.clone(), clients)
+                }
+                Work::Shuffle(layout) => {
+                    let (app_id, root) = (&args.client.app_id, file.folder()?);
+                    let reducer = Reducer::register(layout, app_id, context, &args.address, root);
+                    Clients::Shuffle(Arc::new(runtime.block_on(reducer)?))
+                }
+            };
+            anyhow::Ok(Group { clients, runtime })
+        };
+        let many = matches!(workload, Workload::RpcConnections | Workload::ChunkConnections);
+        Ok(Self {
+            timed: group(workload.work(), if many { args.connections } else { 1 })?,
+            beside: workload.beside().map(|load| group(Work::Files(load), 1)).transpose()?,
+        })
+    }
+
+    /// Sends requests for `time`, and then waits for those in flight.
+    pub(super) fn drive(&self, time: Duration) -> anyhow::Result<Tally> {
+        thread::scope(|scope| {
+            let beside = self.beside.as_ref().map(|group| scope.spawn(move || group.drive(time)));
+            let mut tally = self.timed.drive(time)?;
+            if let Some(thread) = beside {
+                let load = thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?;
+                tally.beside = Some(Box::new(load));
+            }
+            Ok(tally)
+        })
+    }
+}
+
+/// Connections that carry the same load, on one thread.
+#[derive(Debug)]
+struct Group {
+    clients: Clients,
+    runtime: Runtime,
+}
+
+#[derive(Debug)]
+enum Clients {
+    Files(Load, Arc<DataFile>, Vec<TransportClient>),
+    Shuffle(Arc<Reducer>),
+}
+
+impl Group {
+    fn drive(&self, time: Duration) -> anyhow::Result<Tally> {
+        self.runtime.block_on(async {
+            let start = Instant::now();
+            let mut tasks = JoinSet::new();
+            match &self.clients {
+                Clients::Files(load, file, clients) => {
+                    for client in clients {
+                        tasks.spawn(load.run(client.clone(), file.clone(), start, start + time));
+                    }
+                }
+                Clients::Shuffle(reducer) => {
+                    let reducer = reducer.clone();
+                    tasks.spawn(async move { reducer.run(start + time).await });
+                }
+            }
+            let mut total = Tally::default();
+            while let Some(tally) = tasks.join_next().await {
+                total.merge(tally??);
+            }
+            Ok(total)
+        })
+    }
+}
