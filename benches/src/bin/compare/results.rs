@@ -4,8 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::rows::{self, Row};
-use crate::targets::Target;
+use crate::rows::{self, Headline, Row};
 
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct Results {
@@ -114,14 +113,17 @@ impl Entry {
         }
     }
 
-    /// The median p50, if that is what the row is judged by.
-    pub(crate) fn judged_latency(&self, row: &Row) -> Option<f64> {
-        let is_judged = row.targets.iter().any(|target| matches!(target, Target::Latency(_)));
-        Some(self.p50_us.filter(|_| is_judged)?.median)
+    /// The latency that the row is judged by, unless it is judged by throughput.
+    pub(crate) fn judged_latency(&self, row: &Row) -> Option<Spread> {
+        match row.headline {
+            Headline::Throughput => None,
+            Headline::P50 => self.p50_us,
+            Headline::P99 => self.p99_us,
+        }
     }
 
     fn speed(&self, row: &Row) -> f64 {
-        self.judged_latency(row).map_or(self.throughput.median, f64::recip)
+        self.judged_latency(row).map_or(self.throughput.median, |latency| latency.median.recip())
     }
 }
 

@@ -12,9 +12,18 @@ pub(crate) struct Row {
     pub(crate) connections: u16,
     pub(crate) setup: Setup,
     pub(crate) unit: Unit,
+    pub(crate) headline: Headline,
     /// The same work without Spark's protocol.
     pub(crate) limit: Option<Limit>,
     pub(crate) targets: &'static [Target],
+}
+
+/// The figure that a row is judged by.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Headline {
+    Throughput,
+    P50,
+    P99,
 }
 
 /// What throughput and CPU time are counted in.
@@ -37,7 +46,8 @@ pub(crate) const ALL: &[Row] = &[
         .limit(Limit::Echo(1024))
         .targets(&[Throughput(15.0)]),
     rpc("rpc_128", "64 B RPCs, 128 in flight").limit(Limit::Echo(128)).targets(&[Throughput(6.0)]),
-    rpc("rpc_pingpong", "64 B round trip")
+    rpc("rpc_pingpong", "64 B round trip, p50")
+        .by(Headline::P50)
         .limit(Limit::Echo(1))
         .targets(&[Latency(1.1), LatencyOfLimit(1.15)]),
     bulk("chunk_4k", "4 KiB chunks").targets(&[Throughput(4.0)]),
@@ -46,8 +56,8 @@ pub(crate) const ALL: &[Row] = &[
     bulk("download", "Download").limit(Limit::Download).targets(LARGE),
     bulk("upload", "Upload to a file").targets(&[Throughput(1.2)]),
     bulk("chunk_cold", "64 KiB chunks, cold file"),
-    rpc("rpc_beside_bulk", "Round trip beside a download"),
-    rpc("rpc_beside_cold", "Round trip beside cold reads"),
+    rpc("rpc_beside_bulk", "Round trip beside a download, p99").by(Headline::P99),
+    rpc("rpc_beside_cold", "Round trip beside cold reads, p99").by(Headline::P99),
     rpc("rpc_c1", "RPCs, 1 connection").over("rpc_connections", 1),
     bulk("chunk_c1", "Chunks, 1 connection").over("chunk_connections", 1),
     rpc("rpc_c10", "RPCs, 10 connections").over("rpc_connections", 10),
@@ -76,6 +86,7 @@ const fn rpc(name: &'static str, title: &'static str) -> Row {
         connections: 1,
         setup: Setup::Plain,
         unit: Unit::Operations,
+        headline: Headline::Throughput,
         limit: None,
         targets: &[],
     }
@@ -94,6 +105,10 @@ const fn blocks(name: &'static str, title: &'static str) -> Row {
 }
 
 impl Row {
+    const fn by(self, headline: Headline) -> Self {
+        Self { headline, ..self }
+    }
+
     const fn limit(self, limit: Limit) -> Self {
         Self { limit: Some(limit), ..self }
     }

@@ -33,7 +33,7 @@ pub(crate) fn progress(row: &Row, measured: &Measured) -> String {
 /// The figure that a row is judged by.
 pub(crate) fn headline(row: &Row, entry: &Entry) -> String {
     match (entry.judged_latency(row), row.unit, entry.throughput.median) {
-        (Some(p50), ..) => micros(p50),
+        (Some(latency), ..) => micros(latency.median),
         (_, Unit::Operations, rate @ 1e6..) => format!("{}M/s", figure(rate / 1e6)),
         (_, Unit::Operations, rate) => format!("{}k/s", figure(rate / 1e3)),
         (_, Unit::Bytes, rate @ 1024.0..) => format!("{} GiB/s", figure(rate / 1024.0)),
@@ -61,7 +61,7 @@ fn speed(results: &Results) -> String {
     let lines = results.iter().map(|(row, measured)| {
         let cell = |family| {
             let Some(entry) = measured.best(row, family) else { return String::new() };
-            let latency = entry.judged_latency(row).and(entry.p50_us);
+            let latency = entry.judged_latency(row);
             format!(
                 "{} ±{:.0}%",
                 headline(row, entry),

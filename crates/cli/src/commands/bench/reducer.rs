@@ -39,7 +39,7 @@ impl Reducer {
         root: &Path,
     ) -> anyhow::Result<Self> {
         let client = BlockClient::new(context, address.clone(), app_id);
-        let mut executors = Vec::new();
+        let (mut executors, mut wrote) = (Vec::new(), false);
         for executor in 0..layout.executors {
             let id = layout.executor_id(executor);
             let folder = std::path::absolute(root)?.join(&id);
@@ -48,11 +48,14 @@ impl Reducer {
             if !marker.exists() {
                 layout.write(executor, &info).with_context(|| format!("cannot write {id}"))?;
                 File::create(marker)?;
-                // Dirty pages cannot be evicted, and would be written back during a measurement.
-                rustix::fs::sync();
+                wrote = true;
             }
             client.register_executor(&id, &info).await?;
             executors.push(info);
+        }
+        if wrote {
+            // Dirty pages cannot be evicted, and would be written back during a measurement.
+            rustix::fs::sync();
         }
         Ok(Self { layout, client, executors })
     }

@@ -81,7 +81,7 @@ impl Workload {
         let rpcs = |depth| Work::Files(Load::Rpcs { depth });
         let chunks =
             |kib: u64, depth| Work::Files(Load::Chunks { size: kib << 10, depth, cold: false });
-        let small = Layout { executors: 1, partitions: 64, block_kib: 2, cold: false };
+        let small = Layout { executors: 1, partitions: 16, block_kib: 2, cold: false };
         let large = Layout { partitions: 8, block_kib: 32, ..small };
         match self {
             Self::Rpc1024 => rpcs(1024),
@@ -98,7 +98,7 @@ impl Workload {
             Self::Blocks2k => Work::Shuffle(small),
             Self::Blocks32k => Work::Shuffle(large),
             Self::BlocksCold => Work::Shuffle(Layout { cold: true, ..large }),
-            Self::BlocksMany => Work::Shuffle(Layout { executors: 10, partitions: 16, ..small }),
+            Self::BlocksMany => Work::Shuffle(Layout { executors: 10, ..small }),
         }
     }
 
