@@ -35,6 +35,8 @@ pub(super) struct Turn {
     pub(super) wrote: bool,
     pub(super) read_stall: Option<ReadStall>,
     pub(super) write_blocked: bool,
+    /// A likely cause, to add to a timeout's error.
+    pub(super) hint: Option<&'static str>,
 }
 
 impl Clocks {
@@ -64,7 +66,7 @@ impl Clocks {
         // Every clock starts at or after the timer was set, so the timer is never late.
         while self.timer.as_mut().poll(cx).is_ready() {
             let now = Instant::now();
-            self.expire(now, connection);
+            self.expire(now, turn.hint, connection);
             let starts =
                 [Some(self.active), self.reading.map(|(_, since)| since), self.write_blocked];
             let deadlines = starts.into_iter().flatten().map(|start| start + self.timeout);
@@ -74,13 +76,13 @@ impl Clocks {
         }
     }
 
-    fn expire(&mut self, now: Instant, connection: &Connection) {
+    fn expire(&mut self, now: Instant, hint: Option<&str>, connection: &Connection) {
         let timeout = self.timeout;
         let expired = |since: Instant| since + timeout <= now;
         let timed_out = |cause: &str| {
             let reason =
                 format!("{cause} for {timeout:?} (io.connectionTimeout, spark.network.timeout)");
-            Ending::fault(connection.error(ErrorKind::TimedOut, reason))
+            Ending::fault(connection.error(ErrorKind::TimedOut, reason)).with_hint(hint)
         };
         if self.write_blocked.is_some_and(expired) {
             return connection.end(timed_out(

@@ -9,6 +9,7 @@ use std::task::{Context, Poll, Waker};
 use emberwire_protocol::{
     FrameHeader, MergedBlockMetaSuccess, Message, Request, RpcFailure, RpcResponse,
 };
+use parking_lot::Mutex;
 use tokio::task::coop::unconstrained;
 use tracing::Instrument;
 use uuid::Uuid;
@@ -36,6 +37,8 @@ pub(super) struct Served {
     /// Whether the connection was accepted, and so draws on the servers' budget.
     pub(super) accepted: bool,
     pub(super) requests: AtomicU64,
+    /// The account of a closed connection, which keeps its turn until its handlers have ended.
+    pub(super) closed_account: Mutex<Option<Account>>,
 }
 
 /// The handler that the current task is running.

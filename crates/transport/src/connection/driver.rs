@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll};
 
+use parking_lot::Mutex;
 use tracing::Instrument;
 
 use super::budget::Account;
 use super::clocks::{Clocks, ReadStall, Turn};
 use super::dispatch::Served;
+use super::nudge::Nudge;
 use super::reader::{Parts, Pause, Reader, Reading};
 use super::writer::{Writer, Writing};
 use super::{Connection, Ending, Phase, transfers};
@@ -27,6 +29,7 @@ pub(crate) struct Driver {
     writer: Writer,
     clocks: Clocks,
     account: Account,
+    nudge: Option<Nudge>,
     /// What the server's counters already include: bytes read, bytes written and requests.
     reported: [u64; 3],
     /// Whether a close has written all that was queued.
@@ -51,12 +54,20 @@ impl Driver {
         let Handshake { wire, identity, handler, services } = handshake;
         let clocks = Clocks::new(services.conf.connection_timeout());
         let peer = TransportClient::borrowed(Arc::new(Connection::new(identity, services)));
-        let served =
-            Arc::new(Served { handler, peer, server, accepted, requests: AtomicU64::new(0) });
+        let served = Arc::new(Served {
+            handler,
+            peer,
+            server,
+            accepted,
+            requests: AtomicU64::new(0),
+            closed_account: Mutex::default(),
+        });
         let _ = guarded(|| served.handler.channel_active(&served.peer));
         let (reader, writer, account) = (Reader::default(), Writer::default(), served.account());
+        let nudge = Nudge::new(&wire).filter(|_| !accepted);
         Box::new(Self {
             wire,
+            nudge,
             served,
             reader,
             writer,
@@ -109,7 +120,7 @@ impl Driver {
                 _ => self.round(cx, called),
             };
             let busy = busy.unwrap_or_else(|ending| {
-                connection.end(self.with_hint(ending));
+                connection.end(ending.with_hint(self.mismatch_hint()));
                 true
             });
 
@@ -155,9 +166,16 @@ impl Driver {
             _ => mid_message.then_some(ReadStall::MidMessage),
         };
         let read = self.wire.input.received() + self.reader.progress() > before.0;
-        let turn =
-            Turn { called, read, wrote, read_stall, write_blocked: writing == Writing::Blocked };
+        let turn = Turn {
+            called,
+            read,
+            wrote,
+            read_stall,
+            write_blocked: writing == Writing::Blocked,
+            hint: self.mismatch_hint(),
+        };
         self.clocks.observe(cx, &turn, self.served.connection());
+        self.nudge.take_if(|nudge| nudge.poll(cx, &self.wire, self.served.connection()));
 
         let made_room = wrote || self.writer.transfers.len() < queued;
         let resumes =
@@ -179,7 +197,8 @@ impl Driver {
         }
         self.settle(Reading::Idle, writing);
         let (wrote, write_blocked) = (self.wire.output.sent() > sent, writing == Writing::Blocked);
-        let turn = Turn { called: false, read: false, wrote, read_stall: None, write_blocked };
+        let turn =
+            Turn { called: false, read: false, wrote, read_stall: None, write_blocked, hint: None };
         self.clocks.observe(cx, &turn, self.served.connection());
         Ok(writing)
     }
@@ -214,13 +233,9 @@ impl Driver {
         }
     }
 
-    /// A cipher mismatch shows only as garbage or a hang-up before the first message.
-    fn with_hint(&self, mut ending: Ending) -> Ending {
-        if let Some(hint) = self.wire.input.mismatch_hint().filter(|_| self.reader.progress() == 0)
-        {
-            ending.error = ending.error.with_hint(hint);
-        }
-        ending
+    /// A cipher mismatch shows only as garbage, silence or a hang-up before the first message.
+    fn mismatch_hint(&self) -> Option<&'static str> {
+        self.wire.input.mismatch_hint().filter(|_| self.reader.progress() == 0)
     }
 
     fn moved(&self) -> u64 {
@@ -255,7 +270,11 @@ impl Drop for Driver {
         };
         self.reader.fail(&error);
         self.writer.discard(&served);
-        self.account = Account::new(None);
+        let mut account = std::mem::replace(&mut self.account, Account::new(None));
+        let handlers = connection.state.lock().handler_bytes;
+        account.set_held(0);
+        account.settle(handlers, false);
+        *served.closed_account.lock() = Some(account);
         self.report();
 
         if fault {

@@ -8,6 +8,7 @@ mod budget;
 mod clocks;
 mod dispatch;
 mod driver;
+mod nudge;
 mod queue;
 mod reader;
 mod requests;
@@ -97,6 +98,10 @@ impl Ending {
 
     fn fault(error: Error) -> Self {
         Self { error, fault: true, flush: false }
+    }
+
+    fn with_hint(self, hint: Option<&str>) -> Self {
+        Self { error: hint.map(|hint| self.error.with_hint(hint)).unwrap_or(self.error), ..self }
     }
 
     pub(crate) fn after_flush(self) -> Self {

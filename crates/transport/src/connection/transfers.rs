@@ -118,7 +118,11 @@ impl Transfers {
             match written {
                 Ok(Some(len)) => staged += len + PIECE_COST,
                 Ok(None) => continue,
-                Err(error) if error.is_transient() => return served.give_up(&error),
+                Err(error) if error.is_transient() => {
+                    // Answers are matched by order, so none may follow the one that is left out.
+                    self.cancel();
+                    return served.give_up(&error);
+                }
                 Err(error) => {
                     out.push_message(front.target.failure(served.failure_text(&error)));
                     staged += PIECE_COST;

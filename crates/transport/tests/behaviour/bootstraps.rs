@@ -7,7 +7,9 @@ use bytes::BytesMut;
 use emberwire_transport::bootstrap::*;
 use emberwire_transport::*;
 
-use crate::support::{App, download, pattern};
+use tokio::io::AsyncReadExt;
+
+use crate::support::{App, RawPeer, download, pattern};
 
 struct Invert;
 
@@ -21,6 +23,10 @@ impl Encrypter for Invert {
 impl Decrypter for Invert {
     fn decrypt(&mut self, input: &mut BytesMut, out: &mut BytesMut) -> io::Result<()> {
         self.encrypt(&input.split(), out)
+    }
+
+    fn mismatch_hint(&self) -> Option<&'static str> {
+        Some("compare the ciphers")
     }
 }
 
@@ -95,4 +101,20 @@ async fn bootstraps_set_an_identity_a_cipher_and_a_handler() {
     assert!(client.is_encrypted());
     assert_eq!(client.send_rpc("for ").await.unwrap(), "for app-1");
     assert_eq!(download(client.stream("1000000")).await.unwrap(), pattern(1_000_000));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_peer_that_waits_for_a_longer_cipher_header_is_given_one() {
+    let (mut peer, pipe) = RawPeer::new(4096);
+    let context = TransportContext::new(TransportConf::default(), NoOpRpcHandler);
+    let context = context.with_client_bootstrap(Hello("app"));
+    let (client, ()) = tokio::join!(context.connect_over(pipe, "raw"), async {
+        let (request_id, body) = peer.rpc().await;
+        peer.send(emberwire_protocol::RpcResponse { request_id, body }).await;
+    });
+    let call = client.unwrap().stream("a");
+    peer.pipe.read_exact(&mut [0; 48]).await.unwrap();
+    let error = call.await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TimedOut);
+    assert!(error.to_string().ends_with("; compare the ciphers"), "{error}");
 }
