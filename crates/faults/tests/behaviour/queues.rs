@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use emberwire_faults::{PIPE, Probe, RawPeer, assert_fails, caller, join, promptly, rpc, settle};
+use emberwire_faults::{
+    PIPE, Probe, RawPeer, assert_fails, caller, join, promptly, rpc, secured, settle,
+};
 use emberwire_protocol::{ChunkFetchRequest, Request, Response, RpcResponse};
-use emberwire_transport::{ErrorKind, TransportConf};
+use emberwire_transport::{Bytes, ErrorKind, TransportConf};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::io::AsyncWriteExt;
@@ -129,4 +131,40 @@ async fn half_a_frame_holds_the_budget_only_until_its_timeout() {
     let client = join(&caller(conf()), &server).await;
     assert_eq!(promptly(client.send_rpc(vec![0; 1 << 20])).await.unwrap().len(), 1 << 20);
     assert_fails(probe.next_error().await, ErrorKind::TimedOut, &["middle of a message"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn hanging_up_on_a_running_handler_does_not_get_around_the_budget() {
+    let (size, budget) = (1 << 20, 4 << 20);
+    let (probe, server) = Probe::context(conf().with_max_server_bytes(budget));
+    let request = rpc(1, [&b"wait"[..], &vec![0; size]].concat());
+    for _ in 0..20 {
+        let (mut mock, request) = (RawPeer::calling(&server), request.clone());
+        tokio::spawn(async move { mock.write(&request).await });
+        settle().await;
+    }
+    let held = server.buffered_bytes();
+    assert!(held < budget + 20 * PIPE, "{held} bytes are held");
+
+    probe.release();
+    settle().await;
+    assert_eq!((probe.rpcs(), server.buffered_bytes()), (20, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cipher_reads_no_further_past_a_spent_budget() {
+    let (budget, peers) = (1 << 20, 50);
+    let aes = [("spark.network.crypto.enabled", "true")];
+    let server = secured(Probe::context(conf().with_max_server_bytes(budget)).1, &aes);
+    let request = Bytes::from([&b"wait"[..], &vec![0; budget / 2]].concat());
+    let mut calls = Vec::new();
+    for _ in 0..peers {
+        let (near, far) = tokio::io::duplex(budget);
+        let (client, _) =
+            tokio::join!(server.connect_over(near, "a"), server.accept_over(far, "b"));
+        calls.push(client.unwrap().send_rpc(request.clone()));
+        settle().await;
+    }
+    let held = server.buffered_bytes();
+    assert!(held < budget + peers * (64 << 10), "{held} bytes are held");
 }

@@ -1,13 +1,16 @@
 //! Every request ends once and promptly, wherever its connection breaks.
 
 use emberwire_faults::{
-    Probe, RawPeer, assert_fails, caller, dial, listen, promptly, settle, until,
+    Probe, RawPeer, assert_fails, caller, dial, join, listen, promptly, settle, until,
 };
 use emberwire_protocol::{
     ChunkFetchRequest, ChunkFetchSuccess, Encodable, Message, RpcResponse, StreamRequest,
     StreamResponse, UploadStream,
 };
-use emberwire_transport::{Bytes, Error, ErrorKind, TransportConf};
+use emberwire_transport::{
+    Bytes, Error, ErrorKind, HandlerError, Payload, RpcHandler, StreamManager, TransportClient,
+    TransportConf, TransportContext, async_trait,
+};
 use tokio::net::TcpListener;
 
 #[tokio::test]
@@ -131,4 +134,36 @@ fn encode(message: impl Into<Message>) -> Vec<u8> {
 #[track_caller]
 fn assert_lost<T>(result: Result<T, Error>) {
     assert_fails(result, ErrorKind::ConnectionLost, &[]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_passing_problem_is_never_answered_with_an_empty_or_another_body() {
+    struct Flaky;
+
+    #[async_trait]
+    impl RpcHandler for Flaky {
+        async fn receive(&self, _: &TransportClient, body: Bytes) -> Result<Bytes, HandlerError> {
+            Ok(body)
+        }
+
+        fn stream_manager(&self) -> Option<&dyn StreamManager> {
+            Some(self)
+        }
+    }
+
+    impl StreamManager for Flaky {
+        fn open_stream(&self, _: &TransportClient, id: &str) -> Result<Payload, HandlerError> {
+            Ok(match id {
+                "busy" => Payload::deferred(async { Err(HandlerError::transient("busy")) }),
+                _ => Bytes::from(id.to_owned()).into(),
+            })
+        }
+    }
+
+    let context = TransportContext::new(TransportConf::default(), Flaky);
+    let client = join(&context, &context).await;
+    let [before, busy, after] = ["before", "busy", "after"].map(|id| client.stream(id));
+    assert_eq!(before.await.unwrap().into_bytes().await.unwrap(), "before");
+    assert_lost(promptly(busy).await);
+    assert_lost(promptly(after).await);
 }
