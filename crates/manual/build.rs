@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=../../README.md");
     println!("cargo::rerun-if-changed=../../docs");
     let root = Path::new("../..").canonicalize()?;
     let mut pages = vec![root.join("README.md")];

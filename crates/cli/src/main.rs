@@ -1,12 +1,12 @@
 //! The emberwire command: Spark's external shuffle service, and tools for its transport.
 
-mod address;
 mod commands;
 mod exit;
 mod logging;
 mod runtime;
 mod settings;
 mod transfer;
+mod url;
 
 use std::process::ExitCode;
 

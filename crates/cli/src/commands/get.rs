@@ -9,9 +9,9 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow};
 use emberwire::DiskPool;
 
-use crate::address::Url;
 use crate::settings::ClientArgs;
 use crate::transfer::{Partial, SaveError, progress_bar, save};
+use crate::url::Url;
 use crate::{exit, runtime};
 
 /// Download a file from `emberwire serve` or a Spark driver

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use anyhow::Context;
 use emberwire::{FileSegment, Upload};
 
-use crate::address::Url;
 use crate::runtime;
 use crate::settings::ClientArgs;
 use crate::transfer::progress_bar;
+use crate::url::Url;
 
 /// Upload a file to `emberwire serve --allow-upload`
 #[derive(Debug, clap::Args)]

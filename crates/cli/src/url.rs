@@ -1,9 +1,9 @@
-//! Addresses as they are typed: `HOST:PORT` and `spark://HOST:PORT/PATH`.
+//! The URLs of `get` and `put`.
 
 use std::str::FromStr;
 
 use anyhow::Context;
-pub(crate) use emberwire::Address;
+use emberwire::Address;
 use percent_encoding::percent_decode_str;
 
 /// `spark://HOST:PORT/PATH`, the form in which a Spark driver publishes its files.
