@@ -20,17 +20,17 @@ pub(crate) fn criterion(smoke: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Builds a family's program and returns its path. Spark has none.
+/// Builds a family's program, unless the environment names one. Spark has none.
 pub(crate) fn program(family: Family, debug: bool) -> anyhow::Result<Option<PathBuf>> {
-    let selection = match family {
+    let (variable, selection) = match family {
         Family::Spark => return Ok(None),
-        Family::Emberwire => match env::var_os(BINARY_VARIABLE) {
-            Some(path) => return Ok(Some(std::path::absolute(path)?)),
-            None => "--package emberwire-cli",
-        },
-        Family::Bare => "--package emberwire-benches --bin bare",
-        Family::Tonic => "--manifest-path benches/tonic/Cargo.toml",
+        Family::Emberwire => (BINARY_VARIABLE, "--package emberwire-cli"),
+        Family::Bare => ("EMBERWIRE_BARE_BIN", "--package emberwire-benches --bin bare"),
+        Family::Tonic => ("EMBERWIRE_TONIC_BIN", "--manifest-path benches/tonic/Cargo.toml"),
     };
+    if let Some(path) = env::var_os(variable) {
+        return Ok(Some(std::path::absolute(path)?));
+    }
     let mut build = cargo(&format!("build {selection} --message-format=json-render-diagnostics"));
     build.args((!debug).then_some("--release")).stderr(Stdio::inherit());
     let output = build.output().context("cannot run cargo")?;

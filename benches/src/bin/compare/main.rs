@@ -22,8 +22,8 @@ use crate::results::{Family, Results};
 
 /// Run the criterion benchmarks, or compare emberwire with Spark, bare sockets and tonic
 ///
-/// The comparison needs Linux, Java and Python. EMBERWIRE_BIN may name an emberwire binary to use
-/// in place of a fresh build.
+/// The comparison needs Linux, Java and Python. EMBERWIRE_BIN, EMBERWIRE_BARE_BIN and
+/// EMBERWIRE_TONIC_BIN may name programs to use in place of fresh builds.
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask bench")]
 #[command(group = ArgGroup::new("results").args(["compare", "from"]))]
@@ -54,7 +54,7 @@ struct Args {
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     rounds: Option<u16>,
 
-    /// The milliseconds in one measurement [default: 500, or 300 with --quick]
+    /// The milliseconds in one measurement [default: 400, or 300 with --quick]
     #[arg(long, value_name = "N", requires = "compare")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     millis: Option<u16>,

@@ -1,6 +1,7 @@
 //! The order of a comparison: row by row, warm-up first, then interleaved rounds.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
@@ -81,13 +82,14 @@ fn method(args: &Args, stage: &Stage) -> anyhow::Result<Method> {
         machine: process::describe_machine()?,
         spark: software,
         rounds: args.rounds.unwrap_or(if args.quick { 3 } else { 5 }),
-        millis: args.millis.unwrap_or(if args.quick { 300 } else { 500 }),
+        millis: args.millis.unwrap_or(if args.quick { 300 } else { 400 }),
         quick: args.quick,
         debug: args.debug,
     })
 }
 
-/// A row with a target tries both of Spark's I/O modes. Others take the one that has won more.
+/// A plaintext row with a target tries both of Spark's I/O modes. Others take the one that has
+/// won more.
 fn variants(args: &Args, row: &Row, so_far: &Results) -> Vec<Variant> {
     let modes = [Variant::Spark("NIO"), Variant::Spark("EPOLL")];
     let wins = |mode: &Variant| {
@@ -95,7 +97,7 @@ fn variants(args: &Args, row: &Row, so_far: &Results) -> Vec<Variant> {
         winners.filter(|winner| winner.label == mode.label()).count()
     };
     let mut variants = vec![Variant::Emberwire];
-    match args.quick || row.targets.is_empty() {
+    match args.quick || row.targets.is_empty() || row.setup.is_encrypted() {
         true => variants.extend(modes.into_iter().rev().max_by_key(wins)),
         false => variants.extend(modes),
     }
@@ -123,7 +125,7 @@ fn measure<'a>(
             running.push(Contender::start(stage, row.setup, variant)?);
         }
         let index = known.unwrap_or(running.len() - 1);
-        warm_up(&mut running[index], row, patience(args, known.is_none()))?;
+        warm_up(&mut running[index], row, patience(args, row, known.is_none()))?;
         players.push((index, Vec::new()));
     }
 
@@ -142,19 +144,27 @@ fn measure<'a>(
     Ok(Measured { name: row.name.into(), entries: entries.collect() })
 }
 
-/// How long the JIT compilers are waited for. A new JVM has far more to compile.
-fn patience(args: &Args, is_new: bool) -> Duration {
-    Duration::from_secs_f64(match (is_new, args.quick) {
-        _ if args.debug => 0.0,
-        (true, false) => 10.0,
-        (true, true) => 7.0,
-        (false, false) => 4.0,
-        (false, true) => 2.5,
-    })
+/// The least and the most time that a JVM is warmed for. A new one has far more to compile, and
+/// its ciphers stay slow, with the compilers idle, until they have been called often enough.
+fn patience(args: &Args, row: &Row, is_new: bool) -> Range<Duration> {
+    let seconds = match (is_new, row.setup.is_encrypted(), args.quick) {
+        _ if args.debug => 0.0..0.0,
+        (true, true, false) => 12.0..15.0,
+        (true, true, true) => 10.0..10.0,
+        (true, false, false) => 5.0..10.0,
+        (true, false, true) => 4.0..7.0,
+        (false, _, false) => 0.0..4.0,
+        (false, _, true) => 0.0..2.5,
+    };
+    Duration::from_secs_f64(seconds.start)..Duration::from_secs_f64(seconds.end)
 }
 
 /// Runs the row until the compilers of both sides are quiet twice in a row; once, if it has none.
-fn warm_up(contender: &mut Contender<'_>, row: &Row, patience: Duration) -> anyhow::Result<()> {
+fn warm_up(
+    contender: &mut Contender<'_>,
+    row: &Row,
+    patience: Range<Duration>,
+) -> anyhow::Result<()> {
     if contender.variant.family() != Family::Spark {
         return contender.measure(row, Duration::ZERO, SLICE / 4).map(drop);
     }
@@ -162,7 +172,7 @@ fn warm_up(contender: &mut Contender<'_>, row: &Row, patience: Duration) -> anyh
     loop {
         let sample = contender.measure(row, Duration::ZERO, SLICE)?;
         quiet = if sample.compiler_cores < QUIET_CORES { quiet + 1 } else { 0 };
-        if quiet == 2 || start.elapsed() >= patience {
+        if start.elapsed() >= if quiet >= 2 { patience.start } else { patience.end } {
             return Ok(());
         }
     }

@@ -10,6 +10,10 @@ pub(crate) enum Setup {
 }
 
 impl Setup {
+    pub(crate) fn is_encrypted(self) -> bool {
+        matches!(self, Self::Ctr | Self::Gcm | Self::Tls)
+    }
+
     pub(crate) fn conf(self) -> Vec<(String, String)> {
         match self {
             Self::Plain | Self::Shuffle => Vec::new(),
