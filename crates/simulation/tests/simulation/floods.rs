@@ -6,7 +6,7 @@ use futures_util::future::try_join_all;
 use tokio::task::yield_now;
 use tokio::time::Instant;
 
-use crate::order::{Kind, LARGE, MEDIUM, Order};
+use crate::order::{BENEATH, Kind, LARGE, MEDIUM, Order};
 use crate::world::{
     TICK, TIMEOUT, all_succeed, exchange, in_every_mode, settle, tiny, unrestrained,
 };
@@ -31,6 +31,19 @@ fn both_ends_upload_behind_a_large_answer() {
         for kind in [Kind::Upload, Kind::UploadFromReader] {
             exchange(&a, &b, &[Order::rpc(2 * LARGE), Order::new(kind, 2 * LARGE, 1)]).await;
         }
+        world.finish_healthy([a, b]).await;
+    });
+}
+
+/// Here, ends that paused whenever their queue of answers was full would deadlock.
+#[test]
+fn both_ends_read_on_while_their_answers_are_stuck() {
+    in_every_mode(async |mode| {
+        let conf = tiny().with_max_requests_in_flight(4).with_max_queued_request_bytes(LARGE);
+        let (world, a, b) = mode.pair(conf.clone(), conf).await;
+        // The first answer blocks the writer, and the second fills the queue.
+        let (first, second) = (Order::rpc(BENEATH + LARGE), Order::rpc(MEDIUM));
+        exchange(&a, &b, &[first, second, Order::rpc(1), Order::new(Kind::Upload, LARGE, 1)]).await;
         world.finish_healthy([a, b]).await;
     });
 }

@@ -10,6 +10,8 @@ use emberwire_transport::Bytes;
 pub(crate) const MEDIUM: usize = 3_000;
 /// Above that size, and above what a connection may hold while its server's budget is spent.
 pub(crate) const LARGE: usize = 20_000;
+/// The most that the layers beneath the queue of answers take in: a cipher's batch, or TLS's buffer.
+pub(crate) const BENEATH: usize = 272 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {

@@ -4,13 +4,10 @@ use emberwire_transport::{ErrorKind, TransportClient};
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
-use crate::order::{Kind, LARGE, MEDIUM, Order, Via};
+use crate::order::{BENEATH, Kind, LARGE, MEDIUM, Order, Via};
 use crate::world::{
     TICK, TIMEOUT, all_succeed, in_every_mode, promptly, settle, tiny, unrestrained,
 };
-
-/// The most that the layers beneath the queue of answers take in: a cipher's batch, or TLS's buffer.
-const BENEATH: usize = 272 << 10;
 
 #[test]
 fn a_peer_that_never_reads_is_dropped_after_memory_levels_off() {
