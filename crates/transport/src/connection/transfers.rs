@@ -212,12 +212,15 @@ impl Transfer {
             return Ok(None);
         }
 
-        let Some(segment) = segment.try_open()? else {
-            self.defer(served, move || segment.open().map(Into::into));
-            return Ok(None);
-        };
+        // Finding its last byte in the page cache already shows that the file is long enough.
         let mut file = FilePiece::new(segment, self.disk(served));
-        file.probe();
+        if !file.probe() || file.cached < file.segment.len() {
+            let Some(segment) = file.segment.try_open()? else {
+                self.defer(served, move || file.segment.open().map(Into::into));
+                return Ok(None);
+            };
+            file.segment = segment;
+        }
         head.encode_head(&mut out.tail);
         out.push(Piece::File(file));
         Ok(Some(0))

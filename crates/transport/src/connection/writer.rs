@@ -186,6 +186,9 @@ impl Writer {
                             return self
                                 .on_disk(disk, move || socket.send(window).map(DiskResult::Sent));
                         }
+                        if self.transfers.len() > 0 {
+                            output.cork();
+                        }
                         socket.send(file.front(file.cached)).map(DiskResult::Sent)
                     }
                     None => {

@@ -66,7 +66,7 @@ impl Input {
     /// Takes the first `len` buffered bytes. Only a large piece may keep the whole buffer alive.
     pub(crate) fn take(&mut self, len: usize) -> Bytes {
         if len >= BATCH / 2 {
-            return self.plaintext.split_to(len).freeze();
+            return scratch::lend(&mut self.plaintext, len);
         }
         let piece = Bytes::copy_from_slice(&self.plaintext[..len]);
         self.consume(len);

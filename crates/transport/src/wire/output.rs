@@ -20,6 +20,7 @@ pub(crate) struct Output {
     sink: Sink,
     encrypter: Option<Box<dyn Encrypter>>,
     ciphertext: BytesMut,
+    corked: bool,
 }
 
 struct Sink {
@@ -42,7 +43,12 @@ impl Output {
     }
 
     fn new(socket: Socket) -> Self {
-        Self { sink: Sink { socket, sent: 0 }, encrypter: None, ciphertext: BytesMut::new() }
+        Self {
+            sink: Sink { socket, sent: 0 },
+            encrypter: None,
+            ciphertext: BytesMut::new(),
+            corked: false,
+        }
     }
 
     pub(crate) fn set_encrypter(&mut self, encrypter: Box<dyn Encrypter>) {
@@ -72,6 +78,23 @@ impl Output {
         }
     }
 
+    /// Holds partial packets back until the next flush. `sendfile` has no flag for that, so each of a
+    /// run of files would otherwise end in a small packet of its own.
+    pub(crate) fn cork(&mut self) {
+        self.set_corked(true);
+    }
+
+    fn set_corked(&mut self, corked: bool) {
+        #[cfg(target_os = "linux")]
+        if let Socket::Tcp(socket) = &self.sink.socket
+            && corked != self.corked
+        {
+            // It fails only on a dead socket, which the next write reports.
+            let _ = SockRef::from(stream(socket)).set_tcp_cork(corked);
+        }
+        self.corked = corked;
+    }
+
     /// Takes some bytes of `pieces`, none of which is empty. `more` says that a file follows at
     /// once, so that the kernel can put both in one packet. A cipher buffers up to `batch` bytes.
     pub(crate) fn poll_write(
@@ -98,6 +121,7 @@ impl Output {
     pub(crate) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.sink.poll_drain(cx, &mut self.ciphertext))?;
         scratch::release(&mut self.ciphertext);
+        self.set_corked(false);
         match &mut self.sink.socket {
             Socket::Tcp(_) => Poll::Ready(Ok(())),
             Socket::Other(socket) => Pin::new(socket).poll_flush(cx),

@@ -3,15 +3,16 @@
 
 use std::cell::RefCell;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 
 use super::BATCH;
 
 /// A batch, and room for a partial cipher unit left from the one before.
 const CAPACITY: usize = BATCH + (80 << 10);
-const KEPT_PER_THREAD: usize = 4;
+const KEPT_PER_THREAD: usize = 12;
 
 thread_local! {
+    /// Oldest first. Some may still be shared with the pieces that were lent from them.
     static SPARE: RefCell<Vec<BytesMut>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -23,8 +24,25 @@ pub(crate) fn reserve(buffer: &mut BytesMut, more: usize) {
     if buffer.len() + more > CAPACITY {
         return buffer.reserve(more);
     }
-    let spare = SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten();
-    replace(buffer, spare.unwrap_or_else(|| BytesMut::with_capacity(CAPACITY)));
+    let spare = SPARE.try_with(|spare| {
+        let mut spare = spare.borrow_mut();
+        let newest_free = spare.iter_mut().rposition(|buffer| buffer.try_reclaim(CAPACITY))?;
+        Some(spare.remove(newest_free))
+    });
+    replace(buffer, spare.ok().flatten().unwrap_or_else(|| BytesMut::with_capacity(CAPACITY)));
+}
+
+/// Takes the first `len` bytes without copying them. Their buffer is used again once they have been
+/// dropped, on whichever thread, so a bulk transfer does not keep faulting in fresh pages.
+pub(crate) fn lend(buffer: &mut BytesMut, len: usize) -> Bytes {
+    let reusable = buffer.capacity() <= CAPACITY;
+    let piece = buffer.split_to(len).freeze();
+    let rest = BytesMut::from(&buffer[..]);
+    let old = std::mem::replace(buffer, rest);
+    if reusable {
+        keep(old);
+    }
+    piece
 }
 
 /// Gives a borrowed buffer back, unless it is well used. Its content moves to one that just fits.
@@ -40,11 +58,17 @@ fn replace(buffer: &mut BytesMut, mut new: BytesMut) {
     let mut old = std::mem::replace(buffer, new);
     old.clear();
     if old.try_reclaim(CAPACITY) && old.capacity() == CAPACITY {
-        let _ = SPARE.try_with(|spare| {
-            let mut spare = spare.borrow_mut();
-            if spare.len() < KEPT_PER_THREAD {
-                spare.push(old);
-            }
-        });
+        keep(old);
     }
+}
+
+fn keep(mut buffer: BytesMut) {
+    buffer.clear();
+    let _ = SPARE.try_with(|spare| {
+        let mut spare = spare.borrow_mut();
+        if spare.len() == KEPT_PER_THREAD {
+            spare.remove(0);
+        }
+        spare.push(buffer);
+    });
 }
