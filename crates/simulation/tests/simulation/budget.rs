@@ -88,7 +88,6 @@ fn a_large_request_outlasts_a_stalled_peer() {
 }
 
 #[test]
-#[ignore = "known to fail: each stalled peer may keep the turn for a whole timeout"]
 fn a_large_request_outlasts_several_stalled_peers() {
     wait_behind_stalled_peers(4);
 }
@@ -97,12 +96,14 @@ fn wait_behind_stalled_peers(peers: usize) {
     under_every_protection(async |protection| {
         let world = server(protection, FRAME);
         let (clients, ends, _calls) = stall(&world, peers, 8 * PIPE).await;
-        sleep(TIMEOUT * 3 / 4).await;
+        sleep(TIMEOUT / 32).await;
 
         let (late, late_end) = world.connect(unrestrained(), WIDE).await;
         let start = Instant::now();
         all_succeed([late.send(Order::new(Kind::Rpc, 5 * LARGE, 1))]).await;
-        assert!(start.elapsed() >= TIMEOUT / 4, "it did not have to wait");
+        let waited = start.elapsed();
+        assert!((TIMEOUT / 64..TIMEOUT / 2).contains(&waited), "{waited:?}");
+        ends.iter().for_each(|end| end.input.release());
         world.finish([clients, ends, vec![late, late_end]].concat()).await;
     });
 }

@@ -141,9 +141,9 @@ pub(crate) async fn promptly<T>(future: impl Future<Output = T>) -> T {
     timeout(TIMEOUT / 2, future).await.expect("a deadlock, or a lost wake-up")
 }
 
-/// Waits until nothing more happens short of the connection timeout.
+/// Waits until nothing more happens short of a timeout.
 pub(crate) async fn settle() {
-    sleep(TIMEOUT / 10).await;
+    sleep(TIMEOUT / 20).await;
 }
 
 /// Awaits requests, all of which must succeed promptly.

@@ -70,6 +70,10 @@ impl Account {
         self.budget.as_ref().is_some_and(|budget| budget.is_spent())
     }
 
+    pub(super) fn has_turn(&self) -> bool {
+        matches!(self.turn, Turn::Held { .. })
+    }
+
     /// How much to read at once: `usual`, or little while the budget is spent.
     pub(super) fn read_size(&self, usual: usize) -> usize {
         if self.is_spent() { usual.min(ALLOWANCE / 2) } else { usual }
@@ -104,10 +108,8 @@ impl Account {
                 (self.turn, self.relief) = (Turn::None, None);
                 return Poll::Ready(());
             }
-            if let Some(relief) = &mut self.relief {
-                if relief.as_mut().poll(cx).is_pending() {
-                    break;
-                }
+            if self.relief.as_mut().is_some_and(|relief| relief.as_mut().poll(cx).is_pending()) {
+                break;
             }
             // The budget is checked again after subscribing, so that no relief is missed.
             self.relief = Some(Box::pin(budget.relief.clone().notified_owned()));

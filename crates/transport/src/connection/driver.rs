@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tracing::Instrument;
 
 use super::budget::Account;
-use super::clocks::{Clocks, ReadStall, Turn};
+use super::clocks::{Clocks, ReadStall, Round};
 use super::dispatch::Served;
 use super::nudge::Nudge;
 use super::reader::{Parts, Pause, Reader, Reading};
@@ -166,15 +166,16 @@ impl Driver {
             _ => mid_message.then_some(ReadStall::MidMessage),
         };
         let read = self.wire.input.received() + self.reader.progress() > before.0;
-        let turn = Turn {
+        let round = Round {
             called,
             read,
             wrote,
             read_stall,
             write_blocked: writing == Writing::Blocked,
+            has_turn: self.account.has_turn(),
             hint: self.mismatch_hint(),
         };
-        self.clocks.observe(cx, &turn, self.served.connection());
+        self.clocks.observe(cx, &round, self.served.connection());
         self.nudge.take_if(|nudge| nudge.poll(cx, &self.wire, self.served.connection()));
 
         let made_room = wrote || self.writer.transfers.len() < queued;
@@ -197,9 +198,16 @@ impl Driver {
         }
         self.settle(Reading::Idle, writing);
         let (wrote, write_blocked) = (self.wire.output.sent() > sent, writing == Writing::Blocked);
-        let turn =
-            Turn { called: false, read: false, wrote, read_stall: None, write_blocked, hint: None };
-        self.clocks.observe(cx, &turn, self.served.connection());
+        let round = Round {
+            called: false,
+            read: false,
+            wrote,
+            read_stall: None,
+            write_blocked,
+            has_turn: false,
+            hint: None,
+        };
+        self.clocks.observe(cx, &round, self.served.connection());
         Ok(writing)
     }
 

@@ -22,7 +22,7 @@ pub(super) struct Writer {
     queue: Queue,
     pub(super) transfers: Transfers,
     /// A wait for the disk on behalf of the piece at the front.
-    disk_job: Option<Pin<Box<dyn Future<Output = Result<DiskResult, FileError>> + Send>>>,
+    disk_job: Option<DiskJob>,
     /// Holds what is read from a file or a reader, when that cannot go to the socket directly.
     staging: BytesMut,
     /// Whether the socket has refused a write. Input that is already here is still worth reading:
@@ -40,6 +40,8 @@ pub(super) enum Writing {
     /// It waits for the socket, or for the source of a body.
     Blocked,
 }
+
+type DiskJob = Pin<Box<dyn Future<Output = Result<DiskResult, FileError>> + Send>>;
 
 enum DiskResult {
     Opened(FileSegment),
