@@ -50,7 +50,10 @@ pub(crate) fn download(
     warmup: Duration,
     time: Duration,
 ) -> anyhow::Result<()> {
-    let mut buffer = vec![0; READ_BUFFER];
+    // Just past a page boundary, where the allocator would put it, AMD's cores copy slowly.
+    let mut storage = vec![0; READ_BUFFER + 4096];
+    let start = storage.as_ptr().align_offset(4096);
+    let buffer = &mut storage[start..][..READ_BUFFER];
     let mut socket = connect(address, DOWNLOAD)?;
     measure(warmup, time, |deadline| {
         let mut tally = Tally::default();
@@ -58,7 +61,7 @@ pub(crate) fn download(
             socket.write_all(&[0])?;
             let mut offset = 0;
             while offset < file_len {
-                let len = socket.read(&mut buffer)?;
+                let len = socket.read(buffer)?;
                 ensure!(len > 0 && buffer[0] == pattern(offset), "byte {offset} is wrong");
                 offset += len as u64;
             }

@@ -13,7 +13,7 @@ use super::queue::{FilePiece, Piece, Queue};
 use super::requests::Key;
 use super::transfers::Transfers;
 use super::{Connection, Ending};
-use crate::wire::{BATCH, Output, scratch};
+use crate::wire::{Output, scratch};
 use crate::{DiskPool, Error, ErrorKind};
 
 #[derive(Default)]
@@ -109,7 +109,7 @@ impl Writer {
     ) -> Poll<Result<Writing, Failure>> {
         let start = output.sent();
         loop {
-            if output.sent() - start >= BATCH as u64 {
+            if output.sent() - start >= FilePiece::WINDOW {
                 return Poll::Ready(Ok(Writing::More));
             }
             if self.queue.is_empty() {
@@ -195,7 +195,8 @@ impl Writer {
                     }
                     None => {
                         let window = file.front(batch as u64);
-                        self.staging.reserve(window.len() as usize);
+                        self.staging.reserve(window.len() as usize + scratch::STAGGER);
+                        scratch::stagger(&mut self.staging);
                         match window.try_read_into(&mut self.staging) {
                             Ok(false) => {
                                 let disk = file.disk.clone();

@@ -91,8 +91,9 @@ pub(crate) fn new_socket(ipv4: bool, conf: &TransportConf) -> io::Result<TcpSock
 pub(crate) fn tune(socket: &TcpStream, keepalive: bool) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let socket = socket2::SockRef::from(socket);
-    // Little unsent data in the kernel keeps the sender's pages hot, and small answers prompt.
+    // This bounds the unsent data that a small answer can queue behind. A lower mark costs CPU,
+    // since the sender is woken more often.
     #[cfg(target_os = "linux")]
-    socket.set_tcp_notsent_lowat(128 << 10)?;
+    socket.set_tcp_notsent_lowat(1 << 20)?;
     if keepalive { socket.set_keepalive(true) } else { Ok(()) }
 }

@@ -3,13 +3,15 @@
 
 use std::cell::RefCell;
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 
 use super::BATCH;
 
 /// A batch, and room for a partial cipher unit left from the one before.
 const CAPACITY: usize = BATCH + (80 << 10);
 const KEPT_PER_THREAD: usize = 12;
+/// The most room that [`stagger`] takes.
+pub(crate) const STAGGER: usize = 64;
 
 thread_local! {
     /// Oldest first. Some may still be shared with the pieces that were lent from them.
@@ -18,6 +20,20 @@ thread_local! {
 
 /// Makes room for `more` bytes in `buffer`, moving its content to a borrowed buffer if need be.
 pub(crate) fn reserve(buffer: &mut BytesMut, more: usize) {
+    make_room(buffer, more + STAGGER);
+    stagger(buffer);
+}
+
+/// Keeps an empty buffer from starting just past a page boundary, where allocators put large ones.
+/// On AMD's Zen cores, the kernel copies from the start of a page to there at a quarter of the speed.
+pub(crate) fn stagger(buffer: &mut BytesMut) {
+    if buffer.is_empty() && (1..STAGGER).contains(&(buffer.as_ptr().addr() % 4096)) {
+        buffer.resize(STAGGER, 0);
+        buffer.advance(STAGGER);
+    }
+}
+
+fn make_room(buffer: &mut BytesMut, more: usize) {
     if buffer.try_reclaim(more) {
         return;
     }
@@ -71,4 +87,26 @@ fn keep(mut buffer: BytesMut) {
         }
         spare.push(buffer);
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lent_buffer_is_used_again_only_once_its_piece_is_gone() {
+        let fill = |byte| {
+            let mut buffer = BytesMut::new();
+            reserve(&mut buffer, BATCH);
+            assert!(!(1..STAGGER).contains(&(buffer.as_ptr().addr() % 4096)));
+            buffer.resize(BATCH, byte);
+            lend(&mut buffer, BATCH)
+        };
+        let (first, second) = (fill(1), fill(2));
+        let address = first.as_ptr();
+        assert!(first.iter().all(|byte| *byte == 1));
+        drop(first);
+        assert_eq!(fill(3).as_ptr(), address);
+        assert!(second.iter().all(|byte| *byte == 2));
+    }
 }
