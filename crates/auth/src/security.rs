@@ -45,6 +45,9 @@ impl Security {
 
     /// Like [`from_spark`](Self::from_spark), but with `secrets` in place of the one secret.
     ///
+    /// As in Spark, `spark.authenticate` decides: with it off, `secrets` is unused and anyone may
+    /// connect. A program that must not run like that checks [`authenticates`](Self::authenticates).
+    ///
     /// # Errors
     ///
     /// As [`AuthConf::from_spark`].

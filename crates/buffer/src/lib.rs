@@ -22,6 +22,7 @@ mod map;
 mod segment;
 mod sys;
 
+pub use bytes;
 pub use error::Error;
 pub use managed::{ManagedBuffer, Reader};
 pub use segment::FileSegment;

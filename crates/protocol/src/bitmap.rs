@@ -7,29 +7,69 @@ use crate::encoding::Field;
 use crate::schema::{FieldType, Value};
 use crate::{Decodable, DecodeError, Encodable};
 
-/// A bitmap is written as it is held: call [`RoaringBitmap::optimize`] to get runs, as Spark does.
-impl Encodable for RoaringBitmap {
+/// A set of numbers, such as the map indexes in a merged partition. Collect one from an iterator.
+///
+/// Its wire form is the portable Roaring format, which any Roaring library reads and writes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Bitmap(RoaringBitmap);
+
+impl Bitmap {
+    /// How many numbers it holds.
+    pub fn len(&self) -> u64 {
+        self.0.len()
+    }
+
+    /// Whether it holds none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether it holds `number`.
+    pub fn contains(&self, number: u32) -> bool {
+        self.0.contains(number)
+    }
+
+    /// The numbers, in ascending order.
+    pub fn iter(&self) -> impl Iterator<Item = u32> {
+        self.0.iter()
+    }
+
+    /// Stores runs as runs wherever that is shorter, as Spark does before it sends a bitmap.
+    pub fn optimize(&mut self) {
+        self.0.optimize();
+    }
+}
+
+impl FromIterator<u32> for Bitmap {
+    fn from_iter<I: IntoIterator<Item = u32>>(numbers: I) -> Self {
+        Self(numbers.into_iter().collect())
+    }
+}
+
+impl Encodable for Bitmap {
     fn encoded_len(&self) -> usize {
-        self.serialized_size()
+        self.0.serialized_size()
     }
 
     fn encode(&self, out: &mut impl BufMut) {
         // Like every other `put`, this fails only on a buffer that is too small and cannot grow.
-        self.serialize_into(out.writer()).expect("the buffer has room");
+        self.0.serialize_into(out.writer()).expect("the buffer has room");
     }
 }
 
-impl Decodable for RoaringBitmap {
+impl Decodable for Bitmap {
     fn decode(input: &mut impl Buf) -> Result<Self, DecodeError> {
-        Self::deserialize_from(&*take_bitmap(input)?).map_err(|_| DecodeError::Bitmap)
+        RoaringBitmap::deserialize_from(&*take_bitmap(input)?)
+            .map(Self)
+            .map_err(|_| DecodeError::Bitmap)
     }
 }
 
-impl Field for RoaringBitmap {
+impl Field for Bitmap {
     const TYPE: FieldType = FieldType::Bitmap;
 
     fn value(&self) -> Value<'_> {
-        let mut values = self.iter();
+        let mut values = self.0.iter();
         Value::Bitmap(std::iter::from_fn(|| values.next_range()).collect())
     }
 }

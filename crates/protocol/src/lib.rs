@@ -35,6 +35,7 @@ pub mod schema;
 #[cfg(feature = "shuffle")]
 pub mod shuffle;
 
+pub use bytes;
 pub use encoding::{BodySize, Decodable, Encodable};
 pub use error::DecodeError;
 pub use frame::{Decoded, FrameDecoder, FrameHeader, Message};

@@ -3,8 +3,8 @@
 //! Each is the body of an RPC, of its answer or of a one-way message, or the metadata of an upload.
 
 use bytes::Bytes;
-pub use roaring::RoaringBitmap;
 
+pub use crate::bitmap::Bitmap;
 use crate::declare::Declared;
 
 unframed_enum! {
@@ -203,7 +203,7 @@ message! {
         /// The attempt at merging that shuffle.
         shuffle_merge_id: i32,
         /// The map indexes in each merged partition.
-        bitmaps: Vec<RoaringBitmap>,
+        bitmaps: Vec<Bitmap>,
         /// The merged partitions.
         reduce_ids: Vec<i32>,
         /// The size of each in bytes.

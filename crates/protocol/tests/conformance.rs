@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use bytes::{Buf, Bytes, BytesMut};
 use emberwire_protocol::auth::HandshakeMessage;
 use emberwire_protocol::schema::{self, BodyPlacement, Family, Reflect, Value};
-use emberwire_protocol::shuffle::{BlockTransferMessage, RoaringBitmap};
+use emberwire_protocol::shuffle::{Bitmap, BlockTransferMessage};
 use emberwire_protocol::{Decodable, DecodeError, Encodable, FrameDecoder, Message};
 use serde_json::{Value as Json, json};
 
@@ -38,7 +38,7 @@ fn the_frame_decoder_refuses_every_malformed_frame() {
 fn bitmaps_match_sparks_in_both_directions() {
     for vector in vectors(schema::SHUFFLE, "bitmaps") {
         let runs: Vec<(u32, u32)> = serde_json::from_value(vector["runs"].clone()).unwrap();
-        let mut bitmap: RoaringBitmap = runs.into_iter().flat_map(|(a, b)| a..=b).collect();
+        let mut bitmap: Bitmap = runs.into_iter().flat_map(|(a, b)| a..=b).collect();
         if vector["optimized"] == true {
             bitmap.optimize();
         }
@@ -46,7 +46,7 @@ fn bitmaps_match_sparks_in_both_directions() {
         assert_eq!(bitmap.to_bytes(), wire, "{}", vector["name"]);
 
         let mut input = wire.chain(&b"next"[..]);
-        assert_eq!(RoaringBitmap::decode(&mut input), Ok(bitmap), "{}", vector["name"]);
+        assert_eq!(Bitmap::decode(&mut input), Ok(bitmap), "{}", vector["name"]);
         assert_eq!(input.remaining(), 4);
     }
 }

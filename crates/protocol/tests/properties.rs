@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use bytes::{Bytes, BytesMut};
 use emberwire_protocol::auth::HandshakeMessage;
 use emberwire_protocol::schema::{self, BodyPlacement, Family, FieldType, MessageDescriptor};
-use emberwire_protocol::shuffle::{BlockTransferMessage, RoaringBitmap};
+use emberwire_protocol::shuffle::{Bitmap, BlockTransferMessage};
 use emberwire_protocol::{Decodable, Decoded, Encodable, FrameDecoder, Message};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -131,10 +131,10 @@ fn value(field_type: FieldType) -> BoxedStrategy<Vec<u8>> {
 }
 
 /// Up to 12 containers of all three kinds.
-fn bitmap() -> impl Strategy<Value = RoaringBitmap> {
+fn bitmap() -> impl Strategy<Value = Bitmap> {
     let runs = vec((0..700_000u32, prop_oneof![1..4u32, 4090..4100u32]), 0..12);
     (runs, any::<bool>()).prop_map(|(runs, optimized)| {
-        let mut bitmap: RoaringBitmap = runs.into_iter().flat_map(|(at, n)| at..at + n).collect();
+        let mut bitmap: Bitmap = runs.into_iter().flat_map(|(at, n)| at..at + n).collect();
         if optimized {
             bitmap.optimize();
         }

@@ -25,7 +25,7 @@ use crate::{
     Error, ErrorKind, MergedBlockId, MergedBlockMeta, ToAddress, TransportContext, Upload,
 };
 
-/// A connection with a thread of its own. Its methods are those of
+/// A connection with a thread of its own. Its requests are those of
 /// [the async client](crate::TransportClient), and fail in the same ways. Clones share it.
 ///
 /// Dropping the last clone, and the last download, [finishes](Self::finish) it.
@@ -85,7 +85,7 @@ impl TransportClient {
         Ok(Body { body, connection: self.0.clone() })
     }
 
-    /// Uploads a body, and gives the handler's answer.
+    /// Uploads bytes or a [`FileSegment`](crate::FileSegment), and gives the handler's answer.
     pub fn upload_stream(
         &self,
         meta: impl Into<Bytes>,
@@ -97,6 +97,21 @@ impl TransportClient {
     /// Asks which map outputs the chunks of a merged shuffle partition hold.
     pub fn merged_block_meta(&self, block: MergedBlockId) -> Result<MergedBlockMeta, Error> {
         self.0.runtime.block_on(self.0.client.merged_block_meta(block))
+    }
+
+    /// The other end, as `host:port`.
+    pub fn peer(&self) -> &str {
+        self.0.client.peer()
+    }
+
+    /// Whether TLS or a cipher protects the connection.
+    pub fn is_encrypted(&self) -> bool {
+        self.0.client.is_encrypted()
+    }
+
+    /// Closes the connection without writing what is queued. Calls on other threads fail at once.
+    pub fn abort(&self) {
+        self.0.client.abort();
     }
 
     /// The identity that authentication bound to the connection.

@@ -79,6 +79,10 @@ impl Body {
     /// # Errors
     ///
     /// The connection's error, if it ended first.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the body.
     pub async fn into_bytes(mut self) -> Result<Bytes, Error> {
         let mut bytes = Vec::new();
         while let Some(piece) = self.next_piece().await? {

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use async_trait::async_trait;
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
+pub use bytes::BytesMut;
 use emberwire_protocol::{
     ChunkFetchFailure, Decodable, Encodable, FrameHeader, Message, Request, Response, RpcFailure,
     RpcRequest, RpcResponse, StreamFailure,

@@ -21,6 +21,8 @@ use crate::{
 /// The handler serves every connection, whichever end opened it. The context is cheap to clone, and
 /// all that is made from it shares one memory budget and one [`DiskPool`]. Connections run as tasks
 /// on the current tokio runtime, which needs its I/O and time drivers.
+///
+/// Dropping the future of any method here closes the socket or the stream that it was setting up.
 #[derive(Clone)]
 pub struct TransportContext {
     services: Arc<Services>,

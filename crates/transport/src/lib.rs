@@ -40,7 +40,7 @@
 //!    downloads are answered in request order. Calls reach the wire in the order they were made.
 //! 2. Every request ends exactly once, and is never sent twice.
 //! 3. Dropping a future never tears a frame or shifts an answer to another caller.
-//! 4. Memory is bounded by configuration, whatever a peer sends or fails to read.
+//! 4. The transport's buffers are bounded by configuration, whatever a peer sends or fails to read.
 //! 5. Nothing reaches the application before the bootstraps have finished.
 //! 6. A panicking handler or a missing file fails one request; a bad peer loses one connection.
 //!

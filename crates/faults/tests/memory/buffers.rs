@@ -126,7 +126,9 @@ async fn leave_nothing(count: usize) {
         println!("{mode}");
         let client = join(&context, &context).await;
         let hundred = async || {
-            let body = |n: usize| Bytes::from(if n % 10 == 0 { "fail".into() } else { vec![7; n] });
+            let body = |n: usize| {
+                Bytes::from(if n.is_multiple_of(10) { "fail".into() } else { vec![7; n] })
+            };
             drop(client.send_rpc("abandoned"));
             let answers = join_all((1..100).map(|n| client.send_rpc(body(n)))).await;
             for (n, answer) in (1..).zip(answers) {
