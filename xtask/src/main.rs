@@ -17,7 +17,7 @@ fn main() -> anyhow::Result<()> {
         Task::Interop(args) => interop::run(&args),
         Task::Package => package::run(),
         Task::Heavy(rest) => rest.follow(
-            "test --release --tests -p emberwire-transport -p emberwire-shuffle \
+            "test --tests -p emberwire-transport -p emberwire-shuffle \
              -p emberwire-cli -p emberwire-faults -- --ignored --test-threads 1",
         ),
         Task::Bench(rest) => rest.follow("run -p emberwire-benches --bin compare --"),
@@ -36,7 +36,7 @@ enum Task {
     Interop(interop::Args),
     /// Check each published crate alone and with each feature alone, then package them
     Package,
-    /// Run the tests that are too large for `cargo test`, optimised
+    /// Run the tests that are too large for `cargo test`
     Heavy(Rest),
     /// Compare speed with Spark's
     #[command(disable_help_flag = true)]

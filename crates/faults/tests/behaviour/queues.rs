@@ -58,7 +58,7 @@ async fn unread_chunks_pause_the_requests_behind_them() {
 
 #[tokio::test(start_paused = true)]
 async fn running_handlers_pause_the_requests_behind_them() {
-    let each = rpc(0, "wait").len() + TransportConf::HANDLER_OVERHEAD;
+    let each = rpc(0, "wait").len() + 4096;
     let (probe, server) = Probe::context(conf().with_max_handler_bytes(5 * each));
     let client = join(&caller(conf()), &server).await;
     let calls = join_all((0..100).map(|_| client.send_rpc("wait")));

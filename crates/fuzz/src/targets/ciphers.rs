@@ -41,7 +41,8 @@ fn run(suites: [Suite; 2], input: &[u8]) {
     assert_eq!(made_up.0.len(), if suite.detects_changes() { 0 } else { data.len() });
 
     // As plaintext. Now and then filler takes it past the end of a segment or a block.
-    let filler = vec![0; [32_700, 65_500].get(usize::from(filler)).copied().unwrap_or(0)];
+    let filler = usize::from(filler.wrapping_sub(WITH_FILLER));
+    let filler = vec![0; [32_700, 65_500].get(filler).copied().unwrap_or(0)];
     let plaintext = [data, &filler].concat();
     let (mut encrypter, mut wire) = (suite.pair().0, BytesMut::new());
     for piece in pieces(&plaintext, [write_size, if filler.is_empty() { 100 } else { 0 }]) {
@@ -68,9 +69,14 @@ fn decrypt<'a>(suite: Suite, pieces: impl IntoIterator<Item = &'a [u8]>) -> (Byt
 }
 
 fn seeds(key: &str) -> Vec<Vec<u8>> {
-    let seed = |(i, wire): (u8, Vec<u8>)| [vec![i, i / 2, 7, 1, 1, 200, i, 0, 0, 0], wire].concat();
+    let seed = |(i, wire): (u8, Vec<u8>)| {
+        [vec![i, WITH_FILLER.wrapping_add(i / 2), 7, 1, 1, 200, i, 0, 0, 0], wire].concat()
+    };
     (0..).zip(vectors::bytes(vectors::CRYPTO, key)).map(seed).collect()
 }
+
+/// This choice and the next add filler, which is slow. Mutations favour 0 and 1, and rarely give it.
+const WITH_FILLER: u8 = 0xa1;
 
 /// Room for the filler as plaintext and as ciphertext, in buffers that double.
 const MEMORY: u64 = 1024 * KIB;

@@ -23,11 +23,21 @@ pub enum ClientError {
         cause: Error,
     },
     /// The service's answer makes no sense.
-    #[error("the shuffle service sent a bad answer: {0}")]
-    BadAnswer(String),
-    /// The last try at a registration got no answer in this time.
-    #[error("no answer to the registration within {0:?} (spark.shuffle.registration.timeout)")]
-    RegistrationTimedOut(Duration),
+    #[error("the shuffle service sent a bad answer: {reason}")]
+    #[non_exhaustive]
+    BadAnswer {
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// The last try at a registration got no answer in time.
+    #[error(
+        "no answer to the registration within {timeout:?} (spark.shuffle.registration.timeout)"
+    )]
+    #[non_exhaustive]
+    RegistrationTimedOut {
+        /// How long that try waited.
+        timeout: Duration,
+    },
     /// A fetched block could not be stored.
     #[error("cannot write {path:?}: {cause}")]
     #[non_exhaustive]
@@ -46,5 +56,9 @@ impl ClientError {
             Self::Request(cause) | Self::Block { cause, .. } => Some(cause),
             _ => None,
         }
+    }
+
+    pub(super) fn bad_answer(reason: impl ToString) -> Self {
+        Self::BadAnswer { reason: reason.to_string() }
     }
 }

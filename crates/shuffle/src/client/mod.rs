@@ -131,7 +131,9 @@ impl BlockClient {
         let request =
             RemoveBlocks { app_id: self.app_id.to_string(), exec_id: exec_id.into(), block_ids };
         let BlocksRemoved { num_removed_blocks: count } = self.call(request).await?;
-        count.try_into().map_err(|_| ClientError::BadAnswer(format!("{count} blocks were removed")))
+        count
+            .try_into()
+            .map_err(|_| ClientError::bad_answer(format!("{count} blocks were removed")))
     }
 
     /// The local directories of executors, by their ids.
@@ -146,7 +148,7 @@ impl BlockClient {
         let exec_ids = exec_ids.into_iter().map(Into::into).collect();
         let request = GetLocalDirsForExecutors { app_id: self.app_id.to_string(), exec_ids };
         dirs_by_executor(self.call(request).await?)
-            .ok_or_else(|| ClientError::BadAnswer("its counts do not match its directories".into()))
+            .ok_or_else(|| ClientError::bad_answer("its counts do not match its directories"))
     }
 
     /// Asks where a block was damaged, given the checksum of the bytes that arrived.
@@ -184,7 +186,7 @@ impl BlockClient {
         let limit = self.conf.registration_timeout;
         let answer =
             tokio::time::timeout(limit, self.connect().await?.send_rpc(request.to_bytes()));
-        answer.await.map_err(|_| ClientError::RegistrationTimedOut(limit))??;
+        answer.await.map_err(|_| ClientError::RegistrationTimedOut { timeout: limit })??;
         Ok(())
     }
 
@@ -199,7 +201,7 @@ impl BlockClient {
 }
 
 fn decode<T: Decodable>(mut answer: Bytes) -> Result<T, ClientError> {
-    T::decode(&mut answer).map_err(|error| ClientError::BadAnswer(error.to_string()))
+    T::decode(&mut answer).map_err(ClientError::bad_answer)
 }
 
 fn dirs_by_executor(answer: LocalDirsForExecutors) -> Option<BTreeMap<String, Vec<String>>> {

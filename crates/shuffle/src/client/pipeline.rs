@@ -115,7 +115,7 @@ impl<T> Pipeline<T> {
         let connection = self.client.connect().await?;
         let StreamHandle { stream_id, num_chunks } = decode(connection.send_rpc(request).await?)?;
         if usize::try_from(num_chunks) != Ok(count) {
-            return Err(ClientError::BadAnswer(format!("{num_chunks} chunks for {count} blocks")));
+            return Err(ClientError::bad_answer(format!("{num_chunks} chunks for {count} blocks")));
         }
         Ok(Stream { connection, id: stream_id, unasked: 0..num_chunks, in_flight: VecDeque::new() })
     }

@@ -137,7 +137,7 @@ async fn a_failure_is_final() {
 async fn a_wrong_number_of_chunks_is_not_believed() {
     let (_, client, _server) = scripted(|_, _| Ok("".into()), 256).await;
     let result = fetch_all(&client, [block_id(0, 0), block_id(0, 1)]).await;
-    assert!(matches!(result, Err(ClientError::BadAnswer(_))), "{result:?}");
+    assert!(matches!(result, Err(ClientError::BadAnswer { .. })), "{result:?}");
 }
 
 #[tokio::test]
@@ -159,7 +159,7 @@ async fn blocks_are_asked_for_only_as_they_are_taken() {
 async fn a_registration_is_tried_three_times() {
     let (service, client, _server) = scripted(close_at_every_third, 1).await;
     let result = client.register_executor(EXEC, &ExecutorShuffleInfo::new(["/d"])).await;
-    assert!(matches!(result, Err(ClientError::RegistrationTimedOut(_))), "{result:?}");
+    assert!(matches!(result, Err(ClientError::RegistrationTimedOut { .. })), "{result:?}");
     until("three registrations", async || *service.registrations.lock() == 3).await;
 }
 

@@ -24,7 +24,7 @@ pub(crate) const TICK: Duration = Duration::from_millis(10);
 /// The capacity of a pipe.
 pub(crate) const PIPE: usize = 500;
 /// What the handler of an RPC with an empty [`Order`] is charged: its frame, and the overhead.
-pub(crate) const HANDLER: usize = 21 + size_of::<usize>() + TransportConf::HANDLER_OVERHEAD;
+pub(crate) const HANDLER: usize = 21 + size_of::<usize>() + 4096;
 
 /// Limits that a request or two will reach.
 pub(crate) fn tiny() -> TransportConf {

@@ -109,8 +109,7 @@ settings! {
     /// counts as 512 bytes. `E.maxQueuedAnswerBytes`; 1 MiB.
     max_queued_answer_bytes, with_max_queued_answer_bytes: usize = 1 << 20;
     /// How much the running handlers of one connection may hold before it stops reading requests.
-    /// Each counts as its request's frame plus [`HANDLER_OVERHEAD`](Self::HANDLER_OVERHEAD).
-    /// `E.maxHandlerBytes`; 64 MiB.
+    /// Each counts as its request's frame plus 4 KiB. `E.maxHandlerBytes`; 64 MiB.
     max_handler_bytes, with_max_handler_bytes: usize = 64 << 20;
     /// How many bytes a context's servers buffer for all their peers. Near that, large requests
     /// take turns, while small ones are still served. `E.maxServerBytes`; 512 MiB.
@@ -128,7 +127,7 @@ settings! {
 
 impl TransportConf {
     /// What a running handler is charged beyond its request's frame.
-    pub const HANDLER_OVERHEAD: usize = 4096;
+    pub(crate) const HANDLER_OVERHEAD: usize = 4096;
 
     /// Reads the settings of one of Spark's modules: `rpc`, `shuffle` or `files`. Keys that only
     /// matter to a JVM, like all others that are not listed here, are ignored.
