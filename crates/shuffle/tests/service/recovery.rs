@@ -51,15 +51,17 @@ async fn a_damaged_registry_stops_the_start_and_is_kept() {
 async fn a_flipped_bit_never_loses_a_registration_in_silence() {
     let host = Host::start().await;
     host.executor("first").await;
-    host.executor("last").await;
+    host.executor("the-last-one").await;
     let path = host.conf.state_dir.join("registry.redb");
     let crashed = fs::read(&path).unwrap();
     let (conf, _scratch) = host.stop().await;
 
-    let used: Vec<_> = (0..crashed.len()).filter(|at| crashed[*at] != 0).collect();
-    let (mut rng, mut refused) = (fastrand::Rng::with_seed(1), 0);
-    for _ in 0..40 {
-        let (mut damaged, at) = (crashed.clone(), *rng.choice(&used).unwrap());
+    // Most of the file is padding, and its layout varies, so one flip is aimed at the last commit.
+    let last = crashed.windows(12).rposition(|bytes| bytes == b"the-last-one").unwrap();
+    let used: Vec<_> = (0..crashed.len()).filter(|at| !matches!(crashed[*at], 0 | 0xff)).collect();
+    let (mut rng, mut refused) = (fastrand::Rng::with_seed(1), Vec::new());
+    for at in rng.choose_multiple(used, 40).into_iter().chain([last]) {
+        let mut damaged = crashed.clone();
         damaged[at] ^= 1 << rng.u8(..8);
         fs::write(&path, damaged).unwrap();
         match ShuffleService::open(conf.clone(), &TransportConf::default()).await {
@@ -67,11 +69,11 @@ async fn a_flipped_bit_never_loses_a_registration_in_silence() {
                 assert!(service.metrics().contains("_registered_executors 2\n"), "byte {at}");
                 service.shutdown(Duration::ZERO).await;
             }
-            Err(StateError::Damaged { .. }) => refused += 1,
+            Err(StateError::Damaged { .. }) => refused.push(at),
             Err(error) => panic!("byte {at}: {error}"),
         }
     }
-    assert!(refused > 0);
+    assert!(refused.contains(&last));
 }
 
 #[tokio::test]
