@@ -91,7 +91,7 @@ fn a_slow_handler_pauses_a_one_way_flood_and_keeps_the_connection() {
     in_every_mode(async |mode| {
         let (world, slow, flooder) = mode.pair(tiny(), unrestrained()).await;
         let start = Instant::now();
-        let flood = flooder.flood(100, &Order::one_way(100).taking(TIMEOUT / 20));
+        let flood = flooder.flood(100, &Order::one_way(100).taking(TIMEOUT / 22));
         slow.send(Order::rpc(1)).await.unwrap();
         assert!(start.elapsed() > 2 * TIMEOUT, "the answer was not behind the flood");
         assert_eq!((slow.seen().entered, slow.seen().most_running), (100, 2));
