@@ -185,7 +185,7 @@ fn server_command(
     match (variant, setup) {
         (Variant::Tonic, _) => command.arg("serve"),
         (Variant::Bare { low_water_mark }, _) => {
-            command.arg("serve").arg(folder.join(FILE)).args(low_water_mark.then_some("131072"))
+            command.arg("serve").arg(folder.join(FILE)).args(low_water_mark.then_some("32768"))
         }
         (Variant::Spark(_), Setup::Shuffle) => command.args(local_dir),
         (Variant::Spark(_), _) => command.arg("server").arg(folder).arg("--allow-upload"),

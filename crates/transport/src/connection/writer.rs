@@ -239,7 +239,7 @@ impl Writer {
                 return Ok(());
             }
             (Some(Piece::File(file)), Ok(DiskResult::Sent(len))) => {
-                output.count_sent(len);
+                output.count_sent(len, len as u64 == file.segment.len());
                 (file, len, None)
             }
             (Some(Piece::File(file)), Ok(DiskResult::Read(bytes))) => {

@@ -22,6 +22,12 @@ pub(crate) const BATCH: usize = 256 << 10;
 /// their own.
 pub(crate) const SMALL: usize = 16 << 10;
 
+/// How much a socket may hold that it has not yet sent. This is all that a small answer can queue
+/// behind in the kernel. Below the 64 KiB of a full packet, it also halves the CPU time of bulk
+/// transfers where the kernel would pace a backlog with a timer for each packet.
+#[cfg(target_os = "linux")]
+const UNSENT: u32 = 32 << 10;
+
 /// How long a closing connection goes on reading. Closing a socket that has unread input resets it,
 /// and the peer could then lose what was last sent to it.
 pub(crate) const LINGER: Duration = Duration::from_secs(2);
@@ -91,9 +97,7 @@ pub(crate) fn new_socket(ipv4: bool, conf: &TransportConf) -> io::Result<TcpSock
 pub(crate) fn tune(socket: &TcpStream, keepalive: bool) -> io::Result<()> {
     socket.set_nodelay(true)?;
     let socket = socket2::SockRef::from(socket);
-    // This bounds the unsent data that a small answer can queue behind. A lower mark costs CPU,
-    // since the sender is woken more often.
     #[cfg(target_os = "linux")]
-    socket.set_tcp_notsent_lowat(1 << 20)?;
+    socket.set_tcp_notsent_lowat(UNSENT)?;
     if keepalive { socket.set_keepalive(true) } else { Ok(()) }
 }

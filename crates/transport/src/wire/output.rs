@@ -26,6 +26,8 @@ pub(crate) struct Output {
 struct Sink {
     socket: Socket,
     sent: u64,
+    /// Whether the kernel may be keeping a partial packet, in the belief that more is coming.
+    held_back: bool,
 }
 
 enum Socket {
@@ -44,7 +46,7 @@ impl Output {
 
     fn new(socket: Socket) -> Self {
         Self {
-            sink: Sink { socket, sent: 0 },
+            sink: Sink { socket, sent: 0, held_back: false },
             encrypter: None,
             ciphertext: BytesMut::new(),
             corked: false,
@@ -60,8 +62,11 @@ impl Output {
         self.sink.sent
     }
 
-    pub(crate) fn count_sent(&mut self, len: usize) {
+    /// Counts what [`Sendfile`] sent. Until a file's last byte, it tells the kernel that more is
+    /// coming.
+    pub(crate) fn count_sent(&mut self, len: usize, finished: bool) {
         self.sink.sent += len as u64;
+        self.sink.held_back = !finished;
     }
 
     pub(crate) fn held(&self) -> usize {
@@ -81,14 +86,15 @@ impl Output {
     /// Holds partial packets back until the next flush. `sendfile` has no flag for that, so each of a
     /// run of files would otherwise end in a small packet of its own.
     pub(crate) fn cork(&mut self) {
-        self.set_corked(true);
+        if !self.corked {
+            self.set_corked(true);
+        }
     }
 
+    /// Clearing the option sends any partial packet, even if it was not set.
     fn set_corked(&mut self, corked: bool) {
         #[cfg(target_os = "linux")]
-        if let Socket::Tcp(socket) = &self.sink.socket
-            && corked != self.corked
-        {
+        if let Socket::Tcp(socket) = &self.sink.socket {
             // It fails only on a dead socket, which the next write reports.
             let _ = SockRef::from(stream(socket)).set_tcp_cork(corked);
         }
@@ -121,7 +127,10 @@ impl Output {
     pub(crate) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.sink.poll_drain(cx, &mut self.ciphertext))?;
         scratch::release(&mut self.ciphertext);
-        self.set_corked(false);
+        // A partial packet counts as unsent, and can alone keep the socket from becoming writable.
+        if std::mem::take(&mut self.sink.held_back) || self.corked {
+            self.set_corked(false);
+        }
         match &mut self.sink.socket {
             Socket::Tcp(_) => Poll::Ready(Ok(())),
             Socket::Other(socket) => Pin::new(socket).poll_flush(cx),
@@ -177,6 +186,7 @@ impl Sink {
             },
         };
         self.sent += written as u64;
+        self.held_back = more;
         Poll::Ready(if written == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(written) })
     }
 }

@@ -1,6 +1,7 @@
 //! Files on the wire, and `OneForOneStreamManager`.
 
 use std::fs;
+use std::time::Duration;
 
 use emberwire_transport::{Bytes, Error, FileSegment, TransportConf};
 
@@ -43,6 +44,24 @@ async fn files_arrive_whole_by_every_path() {
             }
         }
     }
+}
+
+/// Such a chunk fills a packet's list of pages before the packet is full. Left to itself, the kernel
+/// holds that packet for 200 ms, and the socket stays unwritable meanwhile.
+#[tokio::test]
+async fn a_chunk_that_starts_within_a_page_does_not_hang() {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let (path, content) = (folder.path().join("data"), pattern(100_000));
+    fs::write(&path, &content).unwrap();
+    let pair = Pair::new().await;
+    let chunks = std::iter::repeat_n(FileSegment::whole(&path).unwrap().slice(4000..), 1000);
+    let id = pair.app.chunks.register_stream(&pair.app.peers.lock()[0], chunks).unwrap();
+    let one_by_one = async {
+        for index in 0..1000 {
+            assert_eq!(pair.client.fetch_chunk(id, index).await.unwrap(), content[4000..]);
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), one_by_one).await.unwrap();
 }
 
 #[tokio::test]
