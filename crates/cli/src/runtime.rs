@@ -6,30 +6,53 @@ use std::num::NonZeroUsize;
 use std::thread;
 
 use anyhow::{Context, bail};
+use emberwire::TransportContext;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::settings::Settings;
 
-/// Builds a server's runtime, and lets the process open as many descriptors as it may.
-pub(crate) fn server(settings: &Settings) -> anyhow::Result<Runtime> {
-    let threads = settings.server_threads()?.unwrap_or_else(|| {
-        thread::available_parallelism().map_or(1, NonZeroUsize::get).min(DEFAULT_THREAD_LIMIT)
-    });
-    raise_descriptor_limit();
-    Builder::new_multi_thread()
-        .worker_threads(threads)
-        .thread_name("emberwire")
-        .enable_all()
-        .build()
-        .context("cannot start the runtime")
+/// A server's threads, each with an event loop of its own. Dropping them waits for blocking work.
+#[derive(Debug)]
+pub(crate) struct ServerThreads {
+    /// Listens, and does whatever else belongs to no connection.
+    main: Runtime,
+    workers: Vec<Runtime>,
+}
+
+impl ServerThreads {
+    /// Starts them, and lets the process open as many descriptors as it may.
+    pub(crate) fn start(settings: &Settings) -> anyhow::Result<Self> {
+        let count = settings.server_threads()?.unwrap_or_else(|| {
+            thread::available_parallelism().map_or(1, NonZeroUsize::get).min(DEFAULT_THREAD_LIMIT)
+        });
+        raise_descriptor_limit();
+        let mut worker = Builder::new_multi_thread();
+        worker.worker_threads(1).thread_name("emberwire").enable_all();
+        let workers: io::Result<_> = (0..count).map(|_| worker.build()).collect();
+        let workers = workers.with_context(|| format!("cannot start {count} threads"))?;
+        Ok(Self { main: this_thread()?, workers })
+    }
+
+    /// Makes the servers of `context` run their connections on these threads.
+    pub(crate) fn serve(&self, context: TransportContext) -> TransportContext {
+        context.with_server_runtimes(self.workers.iter().map(Runtime::handle).cloned())
+    }
+
+    pub(crate) fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
+        self.main.block_on(work)
+    }
+
+    /// Stops them without waiting for blocking work.
+    pub(crate) fn abandon(self) {
+        self.workers.into_iter().chain([self.main]).for_each(Runtime::shutdown_background);
+    }
 }
 
 /// Runs a client's work on this thread. SIGINT and SIGTERM drop it, which undoes what it began.
 pub(crate) fn client<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime =
-        Builder::new_current_thread().enable_all().build().context("cannot start the runtime")?;
+    let runtime = this_thread()?;
     let outcome = runtime.block_on(async {
         let mut signals = Signals::install()?;
         tokio::select! {
@@ -40,6 +63,10 @@ pub(crate) fn client<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow
     // A thread may be blocked on standard input or output, or in a name look-up.
     runtime.shutdown_background();
     outcome
+}
+
+fn this_thread() -> anyhow::Result<Runtime> {
+    Builder::new_current_thread().enable_all().build().context("cannot start the runtime")
 }
 
 /// Prints a server's first line. Install [`Signals`] before, since its reader may signal at once.

@@ -3,6 +3,7 @@ use std::{fmt, io};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 use uuid::Uuid;
 
 use crate::bootstrap::{ClientBootstrap, Handshake, ServerBootstrap};
@@ -29,6 +30,7 @@ pub struct TransportContext {
     handler: Arc<dyn RpcHandler>,
     client_bootstraps: Vec<Arc<dyn ClientBootstrap>>,
     server_bootstraps: Vec<Arc<dyn ServerBootstrap>>,
+    server_runtimes: Vec<Handle>,
 }
 
 /// What the connections of a context share.
@@ -48,6 +50,7 @@ impl TransportContext {
             handler: Arc::new(handler),
             client_bootstraps: Vec::new(),
             server_bootstraps: Vec::new(),
+            server_runtimes: Vec::new(),
         }
     }
 
@@ -62,6 +65,19 @@ impl TransportContext {
     #[must_use]
     pub fn with_server_bootstrap(mut self, bootstrap: impl ServerBootstrap) -> Self {
         self.server_bootstraps.push(Arc::new(bootstrap));
+        self
+    }
+
+    /// Makes servers deal the connections that they accept to `runtimes`, in turn, instead of
+    /// running them on the runtime that listens. Each needs its I/O and time drivers, and must keep
+    /// running for as long as the servers do.
+    ///
+    /// The threads of one runtime take turns to watch all its sockets, so a bulk transfer delays
+    /// small requests even while other threads are idle. With one thread in each runtime, as in
+    /// Netty's event loops, it delays only the connections that share its thread.
+    #[must_use]
+    pub fn with_server_runtimes(mut self, runtimes: impl IntoIterator<Item = Handle>) -> Self {
+        self.server_runtimes = runtimes.into_iter().collect();
         self
     }
 
@@ -143,6 +159,14 @@ impl TransportContext {
 
     pub(crate) fn services(&self) -> &Services {
         &self.services
+    }
+
+    /// Where a server runs its `nth` connection.
+    pub(crate) fn server_runtime(&self, nth: u64) -> Handle {
+        match (nth as usize).checked_rem(self.server_runtimes.len()) {
+            Some(index) => self.server_runtimes[index].clone(),
+            None => Handle::current(),
+        }
     }
 
     /// Whether an accepted connection must do anything before it is served.

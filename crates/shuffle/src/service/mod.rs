@@ -28,7 +28,6 @@ use emberwire_transport::{DiskPool, OneForOneStreamManager, TransportConf, Trans
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use tokio::net::TcpListener;
-use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 pub use self::admin::{AdminClient, ApplicationSummary};
@@ -82,8 +81,7 @@ impl ShuffleService {
     /// Nothing is lost, but the state stays locked until the loading has finished.
     pub async fn open(conf: ServiceConf, transport: &TransportConf) -> Result<Self, StateError> {
         let metrics = Arc::new(Metrics::new());
-        let runtime_threads = Handle::current().metrics().num_workers();
-        let tenants = Tenants::new(transport.disk_threads(), runtime_threads, metrics.clone());
+        let tenants = Tenants::new(transport.disk_threads(), metrics.clone());
         let control = DiskPool::new(1);
 
         let ServiceConf { store_registrations, max_registry_size, .. } = conf;

@@ -1,9 +1,12 @@
 //! Sharing the service by application, so that opening more connections gains one nothing.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use emberwire_transport::DiskPool;
+use parking_lot::Mutex;
+use tokio::runtime::{self, Handle};
 use tokio::sync::Semaphore;
 
 use super::metrics::{AppMetrics, Metrics};
@@ -25,7 +28,7 @@ pub(super) struct Tenant {
     /// The memory that its open streams hold.
     pub(super) block_list_size: AtomicU64,
     sent_this_turn: AtomicU64,
-    turns: Semaphore,
+    turns: Mutex<HashMap<runtime::Id, Arc<Semaphore>>>,
 }
 
 impl Tenant {
@@ -33,14 +36,14 @@ impl Tenant {
     ///
     /// Only one of the application's connections for each runtime thread waits in the runtime's
     /// queue. The rest wait here, where they are in nobody else's way.
-    pub(super) async fn take_turn(self: &Arc<Self>) {
+    pub(super) async fn take_turn(&self) {
         if self.sent_this_turn.load(Ordering::Relaxed) >= BYTES_PER_TURN {
             self.sent_this_turn.store(0, Ordering::Relaxed);
-            let tenant = self.clone();
+            let turns = self.turns_in(&Handle::current());
             // In a task of its own, because a connection polls its chunk again as soon as it has
             // written the earlier ones, which would end a yield before anyone else had run.
             let turn = tokio::spawn(async move {
-                let _place = tenant.turns.acquire().await;
+                let _place = turns.acquire().await;
                 tokio::task::yield_now().await;
             });
             let _ = turn.await;
@@ -51,6 +54,11 @@ impl Tenant {
     pub(super) fn charge(&self, len: u64) {
         self.sent_this_turn.fetch_add(BLOCK_OVERHEAD + len, Ordering::Relaxed);
     }
+
+    fn turns_in(&self, runtime: &Handle) -> Arc<Semaphore> {
+        let one_for_each_thread = || Arc::new(Semaphore::new(runtime.metrics().num_workers()));
+        self.turns.lock().entry(runtime.id()).or_insert_with(one_for_each_thread).clone()
+    }
 }
 
 /// Hands out shares.
@@ -59,14 +67,13 @@ pub(super) struct Tenants {
     disk: DiskPool,
     control: DiskPool,
     disk_threads: usize,
-    runtime_threads: usize,
     metrics: Arc<Metrics>,
 }
 
 impl Tenants {
-    pub(super) fn new(disk_threads: usize, runtime_threads: usize, metrics: Arc<Metrics>) -> Self {
+    pub(super) fn new(disk_threads: usize, metrics: Arc<Metrics>) -> Self {
         let (disk, control) = (DiskPool::new(disk_threads), DiskPool::new(CONTROL_THREADS));
-        Self { disk, control, disk_threads, runtime_threads, metrics }
+        Self { disk, control, disk_threads, metrics }
     }
 
     pub(super) fn admit(&self, app_id: &str) -> Arc<Tenant> {
@@ -77,7 +84,7 @@ impl Tenants {
             metrics: self.metrics.add_app(app_id),
             block_list_size: AtomicU64::new(0),
             sent_this_turn: AtomicU64::new(0),
-            turns: Semaphore::new(self.runtime_threads),
+            turns: Mutex::default(),
         })
     }
 

@@ -145,7 +145,8 @@ impl Shared {
 
         let id = self.roster.add(self.context.has_handshake());
         let membership = Membership { counters: self.counters.clone(), _place: place };
-        let task = tokio::spawn(Listed(self.clone(), id).serve(socket, peer, membership));
+        let serving = Listed(self.clone(), id).serve(socket, peer, membership);
+        let task = self.context.server_runtime(id).spawn(serving);
         self.roster.started(id, task.abort_handle());
         if self.roster.evict_handshake(conf.max_handshakes().max(1)) {
             refused(
@@ -155,6 +156,14 @@ impl Shared {
             );
         }
     }
+
+    /// Has the current runtime watch `socket`, in place of the one that accepted it.
+    fn adopt(&self, socket: TcpStream, peer: SocketAddr) -> Option<TcpStream> {
+        let warn = |error: &io::Error| {
+            self.context.services().warnings.warn(format_args!("{peer}: cannot accept: {error}"));
+        };
+        socket.into_std().and_then(TcpStream::from_std).inspect_err(warn).ok()
+    }
 }
 
 impl Listed {
@@ -162,6 +171,7 @@ impl Listed {
         let Self(shared, id) = &self;
         // Boxed, so that an established connection does not carry the handshake's state around.
         let establishing = Box::pin(async {
+            let socket = shared.adopt(socket, peer)?;
             match shared.context.accept(Socket::Tcp(socket), peer.to_string().into()).await {
                 Ok(handshake) => Some(Driver::new(handshake, true, Some(membership))),
                 Err(error) => {

@@ -1,8 +1,12 @@
 //! Listening, counting and shutting down.
 
+use std::thread;
 use std::time::Duration;
 
-use emberwire_transport::{TransportConf, TransportContext};
+use emberwire_transport::{
+    Bytes, HandlerError, RpcHandler, TransportClient, TransportConf, TransportContext, async_trait,
+};
+use tokio::runtime;
 
 use crate::support::{App, Pair, download, pattern};
 
@@ -77,4 +81,39 @@ async fn a_quiet_connection_is_closed_only_if_asked() {
         tokio::time::sleep(Duration::from_secs(2)).await;
         assert_eq!(client.is_active(), !close_idle);
     }
+}
+
+#[test]
+fn connections_are_dealt_to_the_given_runtimes() {
+    struct NamesItsThread;
+
+    #[async_trait]
+    impl RpcHandler for NamesItsThread {
+        async fn receive(&self, _: &TransportClient, _: Bytes) -> Result<Bytes, HandlerError> {
+            Ok(thread::current().name().unwrap().to_owned().into())
+        }
+    }
+
+    let [listening, first, second] = ["listening", "first", "second"].map(|name| {
+        let mut builder = runtime::Builder::new_multi_thread();
+        builder.worker_threads(1).thread_name(name).enable_all().build().unwrap()
+    });
+    let context = TransportContext::new(TransportConf::default(), NamesItsThread)
+        .with_server_runtimes([first.handle().clone(), second.handle().clone()]);
+    let server = listening.block_on(context.bind("127.0.0.1:0")).unwrap();
+    let clients = first.block_on(async {
+        let mut clients = Vec::new();
+        for _ in 0..4 {
+            clients.push(context.client_factory().client(server.local_addr()).await.unwrap());
+            clients.last().unwrap().send_rpc("").await.unwrap();
+        }
+        clients
+    });
+
+    // A socket that this runtime still watched would now be dead.
+    drop(listening);
+    let mut names: Vec<_> =
+        clients.iter().map(|client| first.block_on(client.send_rpc("")).unwrap()).collect();
+    names.sort();
+    assert_eq!(names, ["first", "first", "second", "second"]);
 }

@@ -9,7 +9,7 @@ use emberwire::{Address, TransportContext, TransportServer};
 use tokio::net::TcpListener;
 
 use crate::exit;
-use crate::runtime::{self, Signals};
+use crate::runtime::{self, ServerThreads, Signals};
 use crate::settings::{ConfArgs, Settings};
 
 /// Run Spark's external shuffle service
@@ -41,18 +41,18 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let settings = args.conf.load_or_spark_defaults()?;
-    let runtime = runtime::server(&settings)?;
-    let outcome = runtime.block_on(serve(&args, &settings));
+    let threads = ServerThreads::start(&settings)?;
+    let outcome = threads.block_on(serve(&args, &settings, &threads));
     // A read from a failing disk may never return.
-    runtime.shutdown_background();
+    threads.abandon();
     outcome
 }
 
-async fn serve(args: &Args, settings: &Settings) -> anyhow::Result<()> {
+async fn serve(args: &Args, settings: &Settings, threads: &ServerThreads) -> anyhow::Result<()> {
     let port = settings.spark().integer(PORT).map_err(exit::usage)?.unwrap_or(DEFAULT_PORT);
     let mut service =
         ShuffleService::open(super::service_conf(settings)?, settings.transport()).await?;
-    let context = settings.server_context(service.handler())?;
+    let context = threads.serve(settings.server_context(service.handler())?);
     let mut signals = Signals::install()?;
 
     let metrics = match &args.metrics {
