@@ -16,6 +16,9 @@ use super::{Connection, Ending};
 use crate::wire::{Output, scratch};
 use crate::{DiskPool, Error, ErrorKind};
 
+/// A file of this size fills its own packets, and gains nothing from sharing one with the next.
+const CORKED_BELOW: u64 = 128 << 10;
+
 #[derive(Default)]
 pub(super) struct Writer {
     /// The batch that is being written.
@@ -188,7 +191,7 @@ impl Writer {
                             return self
                                 .on_disk(disk, move || socket.send(window).map(DiskResult::Sent));
                         }
-                        if self.transfers.len() > 0 {
+                        if self.transfers.len() > 0 && file.cached < CORKED_BELOW {
                             output.cork();
                         }
                         socket.send(file.front(file.cached)).map(DiskResult::Sent)
