@@ -11,7 +11,7 @@ use crate::conf::within;
 use crate::connection::{Budget, Driver, Identity};
 use crate::log::Warnings;
 use crate::server::{self, Membership};
-use crate::wire::{Socket, Wire};
+use crate::wire::{FramePool, Socket, Wire};
 use crate::{
     DiskPool, Error, ErrorKind, RpcHandler, ToAddress, TransportClient, TransportClientFactory,
     TransportConf, TransportServer,
@@ -38,6 +38,7 @@ pub(crate) struct Services {
     pub(crate) conf: TransportConf,
     pub(crate) disk: DiskPool,
     pub(crate) budget: Arc<Budget>,
+    pub(crate) answer_frames: FramePool,
     pub(crate) warnings: Warnings,
 }
 
@@ -45,8 +46,9 @@ impl TransportContext {
     /// A context with no bootstraps.
     pub fn new(conf: TransportConf, handler: impl RpcHandler) -> Self {
         let (disk, budget) = (DiskPool::new(conf.disk_threads()), Arc::new(Budget::new(&conf)));
+        let (answer_frames, warnings) = (FramePool::default(), Warnings::default());
         Self {
-            services: Arc::new(Services { conf, disk, budget, warnings: Warnings::default() }),
+            services: Arc::new(Services { conf, disk, budget, answer_frames, warnings }),
             handler: Arc::new(handler),
             client_bootstraps: Vec::new(),
             server_bootstraps: Vec::new(),

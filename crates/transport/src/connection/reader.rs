@@ -157,7 +157,11 @@ impl Reader {
         let wanted =
             header.is_request() || connection.state.lock().requests.contains(Key::of_frame(prefix));
         self.state = match wanted {
-            true => Expecting::Frame { frame: Vec::new(), header },
+            true if header.is_request() => Expecting::Frame { frame: Vec::new(), header },
+            true => {
+                let spare = connection.services.answer_frames.take(Input::room_for(len));
+                Expecting::Frame { frame: spare.unwrap_or_default(), header }
+            }
             false if header.type_id() == emberwire_protocol::StreamResponse::ID => {
                 // Its byte count is at the far end, so there is no telling where the next frame is.
                 return Err(violation(connection, "a large StreamResponse answers no request"));
@@ -187,8 +191,12 @@ impl Reader {
             let read = self.check_read(read, parts)?;
             return Ok(if read.is_pending() { Step::Stop(Reading::Idle) } else { Step::Done });
         }
-        let message = Message::decode(&mut Bytes::from(std::mem::take(frame)));
-        let message = message.map_err(|cause| violation(parts.served.connection(), cause))?;
+        let (connection, frame) = (parts.served.connection(), std::mem::take(frame));
+        let mut frame = match header.is_request() {
+            true => Bytes::from(frame),
+            false => connection.services.answer_frames.lend(frame),
+        };
+        let message = Message::decode(&mut frame).map_err(|cause| violation(connection, cause))?;
         self.credit = len.min(MAX_CREDIT);
         self.deliver(message, len, parts);
         Ok(Step::Done)

@@ -122,7 +122,7 @@ impl Input {
         if self.decrypter.is_some() {
             return self.poll_fill(cx, max_ciphertext);
         }
-        let room = frame.capacity() - frame.len();
+        let room = frame.capacity().min(Self::room_for(len)) - frame.len();
         let read = ready!(poll_read(&mut self.socket, cx, frame, room))?;
         self.received += read as u64;
         if frame.len() > len {

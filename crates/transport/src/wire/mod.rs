@@ -1,5 +1,6 @@
 //! A connection's bytes: the socket, and the cipher if there is one.
 
+mod frames;
 mod input;
 mod output;
 pub(crate) mod scratch;
@@ -8,6 +9,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use frames::FramePool;
 pub(crate) use input::Input;
 pub(crate) use output::Output;
 use tokio::io::{AsyncRead, AsyncWrite};
