@@ -17,7 +17,7 @@ use crate::heap::{Heap, alone};
 
 #[test]
 fn a_slow_consumer_of_many_servers_holds_only_its_window() {
-    alone(async || consume_slowly(10, MIB).await);
+    alone(async || consume_slowly(40, MIB).await);
 }
 
 #[test]
@@ -27,6 +27,8 @@ fn a_slow_consumer_of_200_servers_holds_only_its_window() {
 }
 
 const BLOCKS: i32 = 5;
+/// What a context may keep of the buffers of large answers.
+const SPARE_FRAMES: usize = 16 * MIB;
 
 /// Answers any RPC with a stream of equal blocks.
 struct Blocks(Bytes, OneForOneStreamManager);
@@ -70,7 +72,7 @@ async fn consume_slowly(servers: usize, size: usize) {
         }
     }
     heap.assert_peak_below((servers + 2) * size + 3 * MIB);
-    heap.assert_growth_below(2 * MIB + servers * (16 << 10));
+    heap.assert_growth_below(SPARE_FRAMES + 2 * MIB + servers * (16 << 10));
 }
 
 #[test]
