@@ -18,6 +18,26 @@ fn open_blocks(ids: &[&str]) -> OpenBlocks {
 }
 
 #[tokio::test]
+async fn blocks_of_each_size_arrive_whole_from_the_page_cache_and_from_disk() {
+    let host = Host::start().await;
+    let executor = host.executor(APP).await;
+    let parts = [3, 16_384, 16_385, 40_000, 65_536, 65_537].map(noise);
+    executor.write_map(0, &parts);
+    host.warm("shuffle_0_0_0").await;
+    let data = File::open(executor.path("shuffle_0_0_0.data")).unwrap();
+    data.sync_all().unwrap();
+
+    for (reduce_id, part) in (0..).zip(&parts) {
+        #[cfg(target_os = "linux")]
+        rustix::fs::fadvise(&data, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+        for source in ["disk", "page cache"] {
+            let block = host.block(&block_id(0, reduce_id).to_string()).await.unwrap();
+            assert!(block == *part, "{} bytes from the {source}", part.len());
+        }
+    }
+}
+
+#[tokio::test]
 async fn all_forms_of_fetch_give_the_same_bytes() {
     let host = Host::start().await;
     let executor = host.executor(APP).await;

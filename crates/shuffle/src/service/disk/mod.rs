@@ -24,7 +24,10 @@ use crate::{BlockId, ChecksumAlgorithm, Diagnosis};
 
 /// A block of up to this size is read into memory: that takes one system call, and lets the
 /// connection write many blocks at once. A larger one goes by `sendfile`.
-const MAX_COPIED_BLOCK: u64 = 64 << 10;
+const MAX_COPIED_BLOCK: u64 = 16 << 10;
+/// The same for a block that is not in the page cache. Reads of many blocks wait for the disk
+/// together, whereas a connection sends its files one by one.
+const MAX_COPIED_COLD_BLOCK: u64 = 64 << 10;
 
 /// Reads blocks. Every method but [`read_cached`](Self::read_cached) may wait for a disk.
 #[derive(Debug)]
@@ -61,7 +64,7 @@ impl Disk {
             Some((key, partitions)) => self.map_output(executor, key)?.locate(partitions)?,
             None => self.open(executor, &id.to_string())?.whole().clone(),
         };
-        if segment.len() <= MAX_COPIED_BLOCK {
+        if segment.len() <= MAX_COPIED_COLD_BLOCK {
             return Ok(segment.read()?.into());
         }
         Ok(segment.into())
@@ -148,6 +151,9 @@ impl Disk {
 fn ready_to_send(segment: FileSegment) -> Option<ManagedBuffer> {
     if segment.len() <= MAX_COPIED_BLOCK {
         return open_file::read_cached(&segment).map(Into::into);
+    }
+    if segment.len() <= MAX_COPIED_COLD_BLOCK && !open_file::prefetch(&segment) {
+        return None;
     }
     // The connection sees to it that sending does not wait for a disk.
     Some(segment.into())

@@ -80,6 +80,17 @@ pub(super) fn read_cached(segment: &FileSegment) -> Option<Bytes> {
     (segment.is_empty() || segment.try_read_into(&mut bytes).ok()?).then(|| bytes.freeze())
 }
 
+/// Starts to bring a segment into the page cache, and says whether it is there already.
+pub(super) fn prefetch(segment: &FileSegment) -> bool {
+    // The probe alone would fetch its own page, and leave the rest to a second trip to the disk.
+    #[cfg(target_os = "linux")]
+    if let Some(file) = segment.file() {
+        use rustix::fs::{Advice, fadvise};
+        let _ = fadvise(file, segment.offset(), segment.len().try_into().ok(), Advice::WillNeed);
+    }
+    segment.is_cached()
+}
+
 impl Stamp {
     /// File times advance in ticks, so a second change within the tick of the first is invisible.
     /// A tick is at most 10 ms, or 2 s on a file system that keeps no fractions.
