@@ -35,7 +35,7 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/emberwire/spark
-          key: spark-${{ hashFiles('crates/interop/src/spark.rs') }}
+          key: spark-${{ hashFiles('crates/dev/interop/src/spark.rs') }}
       - run: .ci/run --full
 
   test:

@@ -1,4 +1,4 @@
-//! `cargo xtask interop`: the tests of `crates/interop`.
+//! `cargo xtask interop`: the tests of `crates/dev/interop`.
 
 use std::fs;
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ pub(crate) struct Args {
     #[arg(long)]
     full: bool,
 
-    /// Run one file of crates/interop/tests, or else the tests whose names contain this
+    /// Run one file of crates/dev/interop/tests, or else the tests whose names contain this
     filter: Option<String>,
 }
 
@@ -91,7 +91,7 @@ fn build(suites: &[String]) -> anyhow::Result<Built> {
         };
         match message["target"]["kind"][0].as_str() {
             Some("bin") if name == "emberwire" => binary = Some(executable.into()),
-            Some("test") if manifest.ends_with("crates/interop/Cargo.toml") => {
+            Some("test") if manifest.ends_with("crates/dev/interop/Cargo.toml") => {
                 suites.push((name.into(), executable.into()));
             }
             _ => {}

@@ -120,7 +120,7 @@ fn the_protocol_crate_brings_in_nothing_but_bytes() -> Result<()> {
         command
     };
     run(&mut cargo("init --lib --vcs none --name user"))?;
-    run(cargo("add --path").arg(source("../protocol")))?;
+    run(cargo("add --path").arg(source("../../protocol")))?;
     let tree = run(&mut cargo("tree --edges normal,build --prefix none"))?;
     let crates: Vec<_> = tree.lines().filter_map(|line| line.split(' ').next()).collect();
     assert_eq!(crates, ["user", "emberwire-protocol", "bytes"]);
@@ -175,7 +175,7 @@ fn count_vectors() -> Result<usize> {
 }
 
 fn schema() -> PathBuf {
-    source("../protocol/schema")
+    source("../../protocol/schema")
 }
 
 const MODULE: &str = "spark_protocol.py";

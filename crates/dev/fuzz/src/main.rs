@@ -45,7 +45,7 @@ fn main() -> Result<()> {
     }
 
     let package = env::var_os("CARGO_MANIFEST_DIR").context("run `cargo xtask fuzz`")?;
-    let root = Path::new(&package).ancestors().nth(2).context("no workspace")?;
+    let root = Path::new(&package).ancestors().nth(3).context("no workspace")?;
     let folder = root.join("target/fuzz");
     let harness = build(root, &folder)?;
     targets.try_for_each(|target| fuzz(target, &harness, &folder, args.seconds))

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed=../../README.md");
-    println!("cargo::rerun-if-changed=../../docs");
-    let root = Path::new("../..").canonicalize()?;
+    println!("cargo::rerun-if-changed=../../../README.md");
+    println!("cargo::rerun-if-changed=../../../docs");
+    let root = Path::new("../../..").canonicalize()?;
     let mut pages = vec![root.join("README.md")];
     for entry in fs::read_dir(root.join("docs"))? {
         pages.push(entry?.path());

@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-pub(crate) const TRANSPORT: &str = include_str!("../../protocol/schema/vectors/transport.json");
-pub(crate) const AUTH: &str = include_str!("../../protocol/schema/vectors/auth.json");
-pub(crate) const SHUFFLE: &str = include_str!("../../protocol/schema/vectors/shuffle.json");
+pub(crate) const TRANSPORT: &str = include_str!("../../../protocol/schema/vectors/transport.json");
+pub(crate) const AUTH: &str = include_str!("../../../protocol/schema/vectors/auth.json");
+pub(crate) const SHUFFLE: &str = include_str!("../../../protocol/schema/vectors/shuffle.json");
 /// Tokens, secrets and ciphertexts.
-pub(crate) const CRYPTO: &str = include_str!("../../auth/tests/data/auth.json");
+pub(crate) const CRYPTO: &str = include_str!("../../../auth/tests/data/auth.json");
 
 /// Every string in `file` whose key is `key`, at any depth, alone or in an array.
 pub(crate) fn texts(file: &str, key: &str) -> Vec<String> {

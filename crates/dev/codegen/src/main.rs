@@ -62,7 +62,7 @@ fn read(root: &Path, path: &str) -> Result<String> {
 
 fn workspace_root() -> Result<PathBuf> {
     let package = std::env::var_os("CARGO_MANIFEST_DIR").context("run `cargo xtask codegen`")?;
-    Ok(Path::new(&package).join("../.."))
+    Ok(Path::new(&package).join("../../.."))
 }
 
 const FAMILIES: [Family; 3] = [schema::TRANSPORT, schema::AUTH, schema::SHUFFLE];
