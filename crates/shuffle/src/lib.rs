@@ -38,22 +38,17 @@
 //! holds each connection to the application that it authenticated as. Push-based shuffle is
 //! refused, as it is by Spark's standalone service.
 
-mod block_id;
-mod checksum;
-mod client;
-mod executor_info;
-#[cfg(feature = "internals")]
-#[doc(hidden)]
-pub mod index;
-#[cfg(not(feature = "internals"))]
-#[expect(unreachable_pub, reason = "the feature `internals` exports it to fuzzers")]
-mod index;
 mod service;
 
-pub use block_id::{BlockId, ParseBlockIdError};
-pub use checksum::{ChecksumAlgorithm, Diagnosis};
-pub use client::{BlockClient, ClientConf, ClientError, Fetch};
-pub use executor_info::ExecutorShuffleInfo;
+#[cfg(not(feature = "internals"))]
+use emberwire_blocks::index;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub use emberwire_blocks::index;
+pub use emberwire_blocks::{
+    BlockClient, BlockId, ChecksumAlgorithm, ClientConf, ClientError, Diagnosis,
+    ExecutorShuffleInfo, Fetch, ParseBlockIdError,
+};
 pub use service::{
     AdminClient, ApplicationSummary, BlockHandler, ServiceConf, ShuffleService, StateError,
 };

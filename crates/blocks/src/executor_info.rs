@@ -3,13 +3,13 @@ use std::path::{Path, PathBuf};
 /// Where an executor keeps its files: what it tells the service when it registers.
 ///
 /// ```
-/// use emberwire_shuffle::ExecutorShuffleInfo;
+/// use emberwire_blocks::ExecutorShuffleInfo;
 ///
 /// let info = ExecutorShuffleInfo::new(["/d0", "/d1", "/d2"]);
 /// assert_eq!(info.path("rdd_7_0"), Some("/d1/1e/rdd_7_0".into()));
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
+#[expect(clippy::exhaustive_structs, reason = "the service builds it from its fields")]
 pub struct ExecutorShuffleInfo {
     /// The directories over which the files are spread. Their order matters.
     pub local_dirs: Vec<String>,
@@ -37,8 +37,9 @@ impl ExecutorShuffleInfo {
         self.path_among(&self.local_dirs, file_name)
     }
 
-    /// Like [`path`](Self::path), with `dirs` standing in for the local directories.
-    pub(crate) fn path_among(&self, dirs: &[impl AsRef<Path>], name: &str) -> Option<PathBuf> {
+    /// Like [`path`](Self::path), with `dirs` standing in for the local directories: their
+    /// resolved forms, say, or the places where a container mounts them.
+    pub fn path_among(&self, dirs: &[impl AsRef<Path>], name: &str) -> Option<PathBuf> {
         if matches!(name, "" | "." | "..") || name.contains(['/', '\\', '\0']) {
             return None;
         }

@@ -26,7 +26,7 @@ pub use self::error::ClientError;
 pub use self::fetch::Fetch;
 use crate::{BlockId, ChecksumAlgorithm, Diagnosis, ExecutorShuffleInfo};
 
-/// One application's client of one shuffle service, be it this crate's or Spark's.
+/// One application's client of one shuffle service, be it emberwire's or Spark's.
 ///
 /// It connects when first used, and again when the connection is lost. Clones share their
 /// connections. Dropping the future of a call is safe, though the service may still carry it out.

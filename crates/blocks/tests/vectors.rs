@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::PathBuf;
 
-use emberwire_shuffle::{ChecksumAlgorithm, ExecutorShuffleInfo};
+use emberwire_blocks::{ChecksumAlgorithm, ExecutorShuffleInfo};
 use serde_json::Value;
 
 fn vectors(name: &str) -> Vec<Value> {

@@ -4,15 +4,15 @@ use std::str::FromStr;
 /// The name of a block that a shuffle service can serve.
 ///
 /// ```
-/// use emberwire_shuffle::BlockId;
+/// use emberwire_blocks::BlockId;
 ///
 /// let id: BlockId = "shuffle_0_17_3".parse()?;
 /// assert_eq!(id, BlockId::Shuffle { shuffle_id: 0, map_id: 17, reduce_id: 3 });
 /// assert_eq!(id.to_string(), "shuffle_0_17_3");
-/// # Ok::<(), emberwire_shuffle::ParseBlockIdError>(())
+/// # Ok::<(), emberwire_blocks::ParseBlockIdError>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
+#[expect(clippy::exhaustive_enums, reason = "the service matches on every kind")]
 pub enum BlockId {
     /// `shuffle_<shuffle>_<map>_<reduce>`: one partition of one map task's output.
     Shuffle {
