@@ -5,13 +5,15 @@ use std::process::Command;
 use std::sync::Arc;
 use std::{env, fs};
 
-use emberwire_transport::tls::TlsConf;
+use emberwire_transport::tls::{TlsConf, rustls};
 use emberwire_transport::{
     Bytes, ConfError, Error, ErrorKind, HandlerError, RpcHandler, SparkConf, TransportClient,
     TransportConf, TransportContext, async_trait,
 };
-use rustls::ProtocolVersion;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, ConfigBuilder, ProtocolVersion, ServerConfig};
 use tokio::net::TcpStream;
 
 #[tokio::test]
@@ -216,6 +218,42 @@ fn an_unusable_setting_is_named_with_its_cause() {
     }
 }
 
+#[tokio::test]
+async fn rustls_configurations_can_demand_a_client_certificate() {
+    let verifier =
+        WebPkiClientVerifier::builder_with_provider(roots().into(), provider()).build().unwrap();
+    let (chain, key) = identity("chain.pem", "leaf-key.pem");
+    let server = server_builder().with_client_cert_verifier(verifier);
+    let server = TlsConf::from_server_config(server.with_single_cert(chain, key).unwrap());
+    let client_as = |(chain, key)| client_builder().with_client_auth_cert(chain, key).unwrap();
+
+    let both = server.clone().with_client_config(client_as(identity("chain.pem", "leaf-key.pem")));
+    echo_between(with_tls(both.clone()), with_tls(both)).await.unwrap();
+
+    let stranger = client_as(identity("self-signed.pem", "self-signed-key.pem"));
+    for refused in [client_builder().with_no_client_auth(), stranger] {
+        let refused = with_tls(TlsConf::from_client_config(refused));
+        assert!(echo_between(with_tls(server.clone()), refused).await.is_err());
+    }
+}
+
+#[tokio::test]
+async fn a_rustls_configuration_meets_sparks_settings() {
+    let client = client_builder();
+    let client = TlsConf::from_client_config(client.with_no_client_auth());
+    echo_between(context(&conf(PEM)), with_tls(client.clone())).await.unwrap();
+
+    let untrusted = echo_between(context(&conf(SELF_SIGNED)), with_tls(client.clone())).await;
+    let error = untrusted.unwrap_err().to_string();
+    assert!(error.contains("certificate") && !error.contains("spark.ssl"), "{error}");
+    assert!(client.check_server().unwrap_err().to_string().contains("needs a ServerConfig"));
+
+    let (chain, key) = identity("chain.pem", "leaf-key.pem");
+    let server = server_builder().with_no_client_auth();
+    let both = client.with_server_config(server.with_single_cert(chain, key).unwrap());
+    echo_between(with_tls(both), context(&conf(TRUST_STORE))).await.unwrap();
+}
+
 struct Echo;
 
 #[async_trait]
@@ -227,8 +265,12 @@ impl RpcHandler for Echo {
 
 /// Sends an RPC of many TLS records from one configuration to the other, and back.
 async fn echo(server: &SparkConf, client: &SparkConf) -> Result<(), Error> {
-    let server = context(server).bind("127.0.0.1:0").await.unwrap();
-    let factory = context(client).client_factory();
+    echo_between(context(server), context(client)).await
+}
+
+async fn echo_between(server: TransportContext, client: TransportContext) -> Result<(), Error> {
+    let server = server.bind("127.0.0.1:0").await.unwrap();
+    let factory = client.client_factory();
     let message: Bytes = (0..300_000).map(|i| (i % 251) as u8).collect();
     let answer = factory.client(server.local_addr()).await?.send_rpc(message.clone()).await?;
     assert!(answer == message);
@@ -241,18 +283,43 @@ async fn negotiate(
     version: &'static rustls::SupportedProtocolVersion,
 ) -> Option<ProtocolVersion> {
     let server = context(server).bind("127.0.0.1:0").await.unwrap();
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add(PemObject::from_pem_file(data("root.pem")).unwrap()).unwrap();
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let config = rustls::ClientConfig::builder_with_provider(provider)
+    let config = ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[version])
         .unwrap()
-        .with_root_certificates(roots)
+        .with_root_certificates(roots())
         .with_no_client_auth();
     let socket = TcpStream::connect(server.local_addr()).await.unwrap();
     let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
     let stream = connector.connect(server.local_addr().ip().into(), socket).await.ok()?;
     stream.get_ref().1.protocol_version()
+}
+
+fn server_builder() -> ConfigBuilder<ServerConfig, rustls::WantsVerifier> {
+    ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap()
+}
+
+fn client_builder() -> ConfigBuilder<ClientConfig, rustls::client::WantsClientCert> {
+    let builder = ClientConfig::builder_with_provider(provider());
+    builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots())
+}
+
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+}
+
+fn roots() -> rustls::RootCertStore {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(PemObject::from_pem_file(data("root.pem")).unwrap()).unwrap();
+    roots
+}
+
+fn identity(chain: &str, key: &str) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
+    let chain = CertificateDer::pem_file_iter(data(chain)).unwrap().map(Result::unwrap);
+    (chain.collect(), PrivateKeyDer::from_pem_file(data(key)).unwrap())
+}
+
+fn with_tls(tls: TlsConf) -> TransportContext {
+    TransportContext::new(TransportConf::default().with_tls(tls), Echo)
 }
 
 fn context(spark: &SparkConf) -> TransportContext {

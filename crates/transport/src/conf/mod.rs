@@ -1,13 +1,11 @@
 //! Typed settings, and how they are read from Spark's keys.
 
-mod spark;
-
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use emberwire_protocol::FrameHeader;
-pub use spark::{ConfError, SparkConf};
 
+use crate::spark_conf::{ConfError, SparkConf};
 #[cfg(feature = "tls")]
 use crate::tls::TlsConf;
 

@@ -1,8 +1,11 @@
-//! TLS beneath the protocol, from Spark's `spark.ssl.rpc.*` settings.
+//! TLS beneath the protocol, from Spark's `spark.ssl.rpc.*` settings or from [`rustls`]
+//! configurations.
 //!
-//! TLS starts at a connection's first byte. It proves who the server is, and never who the client
-//! is: add an authentication bootstrap for that.
+//! TLS starts at a connection's first byte. With Spark's settings it proves who the server is, and
+//! never who the client is. For that, add an authentication bootstrap, or have a
+//! [`ServerConfig`] ask for client certificates, which Spark's clients do not send.
 
+mod configs;
 mod files;
 mod settings;
 mod verify;
@@ -10,16 +13,14 @@ mod verify;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use rustls::client::Resumption;
+pub use rustls;
 use rustls::pki_types::ServerName;
-use rustls::server::NoServerSessionStorage;
 use rustls::{CertificateError, ClientConfig, ServerConfig};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
-use self::settings::{ENABLED, Settings, VERIFY_CERTIFICATE, VERIFY_HOST_NAME};
-use self::verify::Verifier;
-use crate::{ConfError, SparkConf};
+use self::settings::{ENABLED, Settings};
+use crate::spark_conf::{ConfError, SparkConf};
 
 /// The TLS settings of servers and clients.
 ///
@@ -42,8 +43,10 @@ use crate::{ConfError, SparkConf};
 /// `spark.emberwire.ssl.verifyHostName` is `true`.
 #[derive(Clone)]
 pub struct TlsConf {
-    server: Option<TlsAcceptor>,
-    client: Option<TlsConnector>,
+    server: Option<Arc<ServerConfig>>,
+    client: Option<Arc<ClientConfig>>,
+    /// Whether errors should point to Spark's keys.
+    from_spark: bool,
 }
 
 impl TlsConf {
@@ -57,11 +60,38 @@ impl TlsConf {
             return Ok(None);
         }
         let settings = Settings(spark);
-        let conf = Self { server: acceptor(&settings)?, client: connector(&settings)? };
+        let conf = Self {
+            server: configs::server(&settings)?.map(Arc::new),
+            client: configs::client(&settings)?.map(Arc::new),
+            from_spark: true,
+        };
         if conf.server.is_none() && conf.client.is_none() {
             return Err(ConfError::new(ENABLED, format_args!("{NO_IDENTITY}; {NO_TRUST}")));
         }
         Ok(Some(conf))
+    }
+
+    /// TLS for servers alone, exactly as `config` says.
+    pub fn from_server_config(config: impl Into<Arc<ServerConfig>>) -> Self {
+        Self { server: Some(config.into()), client: None, from_spark: false }
+    }
+
+    /// TLS for clients alone, exactly as `config` says. The server's name is the host of the
+    /// address that is dialled.
+    pub fn from_client_config(config: impl Into<Arc<ClientConfig>>) -> Self {
+        Self { server: None, client: Some(config.into()), from_spark: false }
+    }
+
+    /// Adds the servers' side, or replaces it.
+    #[must_use]
+    pub fn with_server_config(self, config: impl Into<Arc<ServerConfig>>) -> Self {
+        Self { server: Some(config.into()), from_spark: false, ..self }
+    }
+
+    /// Adds the clients' side, or replaces it.
+    #[must_use]
+    pub fn with_client_config(self, config: impl Into<Arc<ClientConfig>>) -> Self {
+        Self { client: Some(config.into()), from_spark: false, ..self }
     }
 
     /// Checks that a server has an identity. Binding checks this too.
@@ -88,7 +118,8 @@ impl TlsConf {
         &self,
         socket: S,
     ) -> io::Result<server::TlsStream<S>> {
-        self.acceptor().map_err(invalid_input)?.accept(socket).await.map_err(explain)
+        let acceptor = self.acceptor().map_err(invalid_input)?;
+        acceptor.accept(socket).await.map_err(|error| self.explain(error))
     }
 
     /// `host` is a name or an IP address, without brackets.
@@ -100,15 +131,22 @@ impl TlsConf {
         // A link-local address may name an interface, which is no part of the peer's identity.
         let host = host.split_once('%').map_or(host, |(address, _zone)| address);
         let name = ServerName::try_from(host.to_owned()).map_err(invalid_input)?;
-        self.connector().map_err(invalid_input)?.connect(name, socket).await.map_err(explain)
+        let connector = self.connector().map_err(invalid_input)?;
+        connector.connect(name, socket).await.map_err(|error| self.explain(error))
     }
 
-    fn acceptor(&self) -> Result<&TlsAcceptor, ConfError> {
-        self.server.as_ref().ok_or_else(|| ConfError::new(ENABLED, NO_IDENTITY))
+    fn acceptor(&self) -> Result<TlsAcceptor, ConfError> {
+        let reason = if self.from_spark { NO_IDENTITY } else { "a server needs a ServerConfig" };
+        self.server.clone().map(Into::into).ok_or_else(|| ConfError::new(ENABLED, reason))
     }
 
-    fn connector(&self) -> Result<&TlsConnector, ConfError> {
-        self.client.as_ref().ok_or_else(|| ConfError::new(ENABLED, NO_TRUST))
+    fn connector(&self) -> Result<TlsConnector, ConfError> {
+        let reason = if self.from_spark { NO_TRUST } else { "a client needs a ClientConfig" };
+        self.client.clone().map(Into::into).ok_or_else(|| ConfError::new(ENABLED, reason))
+    }
+
+    fn explain(&self, error: io::Error) -> io::Error {
+        if self.from_spark { with_advice(error) } else { error }
     }
 }
 
@@ -121,52 +159,8 @@ impl fmt::Debug for TlsConf {
     }
 }
 
-fn acceptor(settings: &Settings<'_>) -> Result<Option<TlsAcceptor>, ConfError> {
-    let Some((source, identity)) = settings.identity()? else { return Ok(None) };
-    let mut config = settings
-        .builder(ServerConfig::builder_with_provider)?
-        .with_no_client_auth()
-        .with_single_cert(identity.chain, identity.key)
-        .map_err(|error| match error {
-            rustls::Error::InconsistentKeys(_) => {
-                source.unusable("the key does not belong to the first certificate of the chain")
-            }
-            rustls::Error::InvalidCertificate(cause) => {
-                source.unusable(format_args!("its certificate is not valid X.509 v3: {cause}"))
-            }
-            error => source.unusable(error),
-        })?;
-    // Connections are few and long, and Spark's client never resumes a session.
-    config.session_storage = Arc::new(NoServerSessionStorage {});
-    config.send_tls13_tickets = 0;
-    Ok(Some(Arc::new(config).into()))
-}
-
-fn connector(settings: &Settings<'_>) -> Result<Option<TlsConnector>, ConfError> {
-    let verify = settings.0.boolean(VERIFY_CERTIFICATE)?.unwrap_or(true);
-    let check_host_name = settings.0.boolean(VERIFY_HOST_NAME)?.unwrap_or(false);
-    let trust = if verify {
-        let Some(trust) = settings.trust()? else { return Ok(None) };
-        Some(trust)
-    } else if check_host_name {
-        let reason = format!("a name proves nothing while {VERIFY_CERTIFICATE} is false");
-        return Err(ConfError::new(VERIFY_HOST_NAME, reason));
-    } else {
-        tracing::warn!("{VERIFY_CERTIFICATE} is false, so any server can pose as the right one");
-        None
-    };
-    let builder = settings.builder(ClientConfig::builder_with_provider)?;
-    let algorithms = builder.crypto_provider().signature_verification_algorithms;
-    let mut config = builder
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier { trust, check_host_name, algorithms }))
-        .with_no_client_auth();
-    config.resumption = Resumption::disabled();
-    Ok(Some(Arc::new(config).into()))
-}
-
 /// Adds the settings to look at to the error of a failed handshake.
-fn explain(error: io::Error) -> io::Error {
+fn with_advice(error: io::Error) -> io::Error {
     use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
 
     use rustls::Error::{InvalidCertificate, InvalidMessage, PeerIncompatible};

@@ -8,9 +8,9 @@ use rustls::version::{TLS12, TLS13};
 use rustls::{ConfigBuilder, ConfigSide, SupportedCipherSuite, WantsVerifier, WantsVersions};
 use zeroize::Zeroizing;
 
-use super::files::{self, FileError, Identity};
-use super::verify::Trust;
-use crate::{ConfError, SparkConf};
+use crate::spark_conf::{ConfError, SparkConf};
+use crate::tls::files::{self, FileError, Identity};
+use crate::tls::verify::Trust;
 
 pub(super) struct Settings<'a>(pub(super) &'a SparkConf);
 

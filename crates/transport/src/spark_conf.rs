@@ -1,3 +1,5 @@
+//! Settings as text, under Spark's keys.
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
