@@ -5,13 +5,15 @@ use std::fmt;
 use async_trait::async_trait;
 use emberwire_protocol::Decodable;
 use emberwire_protocol::auth::AuthMessage;
-use emberwire_transport::bootstrap::{
-    ClientBootstrap, Handshake, HandshakeRequest, ServerBootstrap,
-};
+use emberwire_transport::bootstrap::{ClientBootstrap, Handshake, ServerBootstrap};
 use emberwire_transport::{Error, ErrorKind};
 
+use crate::aes::handshake as aes;
+use crate::conf::AuthConf;
 use crate::error::AuthError;
-use crate::{AuthConf, SecretKeyHolder, aes, sasl};
+use crate::failure::{Failure, NOT_AES, REFUSED, says};
+use crate::sasl::handshake as sasl;
+use crate::secret::SecretKeyHolder;
 
 /// Proves to a server that this client knows an application's secret, and checks that the server
 /// does too. On success, the application is the connection's client id.
@@ -155,52 +157,6 @@ impl ServerBootstrap for RequireEncryption {
     }
 }
 
-/// How a handshake ends early.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
-    #[error(transparent)]
-    Auth(#[from] AuthError),
-    #[error(transparent)]
-    Transport(#[from] Error),
-}
-
-impl Failure {
-    /// Refuses `request` with the one text that fits every cause, and keeps the cause for our log.
-    pub(crate) async fn refuse(
-        handshake: &mut Handshake,
-        request: HandshakeRequest,
-        cause: AuthError,
-    ) -> Self {
-        // The cause matters more than whether the peer stayed to hear of it.
-        handshake.refuse(request, REFUSED).await.ok();
-        cause.into()
-    }
-
-    fn into_error(self, handshake: &Handshake) -> Error {
-        let reason = match self {
-            Self::Auth(cause) => cause.to_string(),
-            Self::Transport(error) if error.kind() != ErrorKind::Remote => return error,
-            Self::Transport(error) => {
-                let advice = if says(&error, NOT_SASL) {
-                    "the server has spark.network.crypto.enabled off, and \
-                     spark.network.crypto.saslFallback is off here"
-                } else if says(&error, NOT_AES) {
-                    "the server insists on spark.network.crypto.enabled"
-                } else {
-                    "check the secret, the application id and the server's spark.authenticate"
-                };
-                let answer = error.remote_message().and_then(|text| text.lines().next());
-                format!("{advice} (it answered \"{}\")", answer.unwrap_or_default())
-            }
-        };
-        handshake.error(format_args!("authentication failed: {reason}"))
-    }
-}
-
-fn says(error: &Error, text: &str) -> bool {
-    error.remote_message().is_some_and(|message| message.contains(text))
-}
-
 fn warn_if_plaintext(handshake: &Handshake) {
     if !handshake.is_encrypted() {
         handshake.warn(
@@ -209,8 +165,3 @@ fn warn_if_plaintext(handshake: &Handshake) {
         );
     }
 }
-
-// Spark's words for these refusals.
-pub(crate) const NOT_SASL: &str = "Expected SaslMessage";
-const NOT_AES: &str = "Unknown challenge message.";
-const REFUSED: &str = "Authentication failed.";

@@ -1,3 +1,5 @@
+use std::io;
+
 use emberwire_protocol::DecodeError;
 
 /// Why a handshake failed. No variant holds a secret, and a peer's text is shown escaped.
@@ -7,6 +9,8 @@ pub(crate) enum AuthError {
     WrongSecret,
     #[error("no secret is known for the application {0:?}")]
     UnknownApp(String),
+    #[error("the secret of the application {0:?} has yet to be set again")]
+    Awaited(String),
     #[error("the server answered for the application {0:?}, which is not ours")]
     OtherApp(String),
     #[error("malformed handshake message: {0}")]
@@ -44,15 +48,17 @@ pub(crate) enum AuthError {
     Library,
 }
 
-impl AuthError {
-    /// The true cause, if this came from checking `app_id` against a decoy.
-    pub(crate) fn blame(self, app_id: &str, known: bool) -> Self {
-        if known { self } else { Self::UnknownApp(app_id.to_owned()) }
-    }
-}
-
 impl From<aws_lc_rs::error::Unspecified> for AuthError {
     fn from(_: aws_lc_rs::error::Unspecified) -> Self {
         Self::Library
     }
 }
+
+/// How a cipher reports bytes that it cannot accept.
+pub(crate) fn invalid_data(reason: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, reason.into())
+}
+
+/// The AES handshake succeeds whatever these say, and then the first message is noise.
+pub(crate) const MISMATCH_HINT: &str = "both ends must have the same spark.network.crypto.cipher and \
+                             spark.network.crypto.authEngineVersion";

@@ -6,10 +6,12 @@ use emberwire_transport::bootstrap::{Decrypter, Encrypter};
 use crate::aes::ctr::Ctr;
 use crate::aes::engine::Engine;
 use crate::aes::gcm::{GcmDecrypter, GcmEncrypter};
+use crate::conf::{AuthConf, EngineVersion};
+use crate::direction::Direction;
 use crate::sasl::digest::{Client, MAX_RESPONSE, Offer, SaslCipher, Server};
 use crate::sasl::layer::{BlockDecrypter, BlockEncrypter, Keys};
 use crate::sasl::token::Directives;
-use crate::{AuthConf, Direction, EngineVersion, Secret};
+use crate::secret::Secret;
 
 /// Each way to encrypt a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

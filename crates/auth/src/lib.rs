@@ -39,45 +39,20 @@
 mod aes;
 mod bootstrap;
 mod conf;
+mod direction;
 mod error;
+mod failure;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
+mod random;
 mod sasl;
 mod secret;
 mod security;
 #[cfg(test)]
 mod vectors;
 
-use std::io;
-
 pub use bootstrap::{AuthClientBootstrap, AuthServerBootstrap, RequireEncryption};
 pub use conf::{AuthConf, Cipher, EngineVersion};
-pub use secret::{AppSecrets, Secret, SecretKeyHolder};
+pub use secret::{Accepted, AppSecrets, Secret, SecretKeyHolder};
 pub use security::Security;
-
-/// One of a connection's two byte streams.
-#[derive(Clone, Copy)]
-enum Direction {
-    ToServer,
-    ToClient,
-}
-
-impl Direction {
-    fn reverse(self) -> Self {
-        match self {
-            Self::ToServer => Self::ToClient,
-            Self::ToClient => Self::ToServer,
-        }
-    }
-}
-
-fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).expect("AWS-LC aborts rather than report a lack of entropy");
-    bytes
-}
-
-fn invalid_data(reason: impl Into<String>) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, reason.into())
-}

@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use parking_lot::RwLock;
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
-use crate::random;
+use crate::error::AuthError;
+use crate::random::random;
 
 /// Finds the secret of an application.
 ///
@@ -20,11 +22,59 @@ pub trait SecretKeyHolder: Send + Sync + 'static {
     /// Called once per handshake on a runtime thread, so it must not block. On a server, `app_id`
     /// comes from a peer that has proved nothing yet.
     fn secret_key(&self, app_id: &str) -> Option<Secret>;
+
+    /// What a server accepts from clients of `app_id`. By default, the
+    /// [`secret_key`](Self::secret_key) alone. A server calls this in its place, under its rules.
+    fn accepted(&self, app_id: &str) -> Accepted {
+        self.secret_key(app_id).map_or(Accepted::Nothing, Accepted::One)
+    }
 }
 
 impl<T: SecretKeyHolder + ?Sized> SecretKeyHolder for Arc<T> {
     fn secret_key(&self, app_id: &str) -> Option<Secret> {
         (**self).secret_key(app_id)
+    }
+
+    fn accepted(&self, app_id: &str) -> Accepted {
+        (**self).accepted(app_id)
+    }
+}
+
+/// The secrets that open an application, under SASL and AES alike.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Accepted {
+    /// There is no such application. Its clients are refused, as for a wrong secret.
+    Nothing,
+    /// Its secret is not known yet. The connection is closed without a refusal, so Spark retries.
+    NotYet,
+    /// This secret.
+    One(Secret),
+    /// Either of these, while one replaces the other.
+    Either(Secret, Secret),
+}
+
+impl Accepted {
+    /// Gives what `prove` makes of the secret that the client knows.
+    ///
+    /// Two are always tried, with one that nobody can know in each empty place. So a handshake takes
+    /// the same steps whether the application has two secrets, one or none.
+    pub(crate) fn check<T>(
+        self,
+        app_id: &str,
+        prove: impl Fn(&Secret) -> Result<T, AuthError>,
+    ) -> Result<T, AuthError> {
+        let decoy = Secret::new(hex::encode(random::<32>()));
+        let secrets = match &self {
+            Self::NotYet => return Err(AuthError::Awaited(app_id.to_owned())),
+            Self::Nothing => [&decoy, &decoy],
+            Self::One(secret) => [secret, &decoy],
+            Self::Either(first, second) => [first, second],
+        };
+        match secrets.map(prove) {
+            _ if self == Self::Nothing => Err(AuthError::UnknownApp(app_id.to_owned())),
+            [Err(AuthError::WrongSecret), outcome] | [outcome, _] => outcome,
+        }
     }
 }
 
@@ -41,17 +91,19 @@ impl Secret {
         Self(Arc::new(Zeroizing::new(text.into())))
     }
 
-    pub(crate) fn as_bytes(&self) -> &[u8] {
-        self.0.as_bytes()
+    /// The text, for handing it on or storing it. Copies are not wiped.
+    pub fn expose(&self) -> &str {
+        &self.0
     }
 
-    /// The secret that a server checks `app_id` against.
-    ///
-    /// An unknown application gets one that nobody can know, so that its handshake takes the same
-    /// steps and fails in the same way as one with a wrong secret.
-    pub(crate) fn or_decoy(found: Option<Self>) -> Self {
-        let decoy = Self::new(hex::encode(random::<32>()));
-        found.unwrap_or(decoy)
+    /// Its SHA-256 in hexadecimal, by which it can be recognized without being kept. Like a recorded
+    /// handshake, this lets its holder test guesses.
+    pub fn fingerprint(&self) -> String {
+        hex::encode(digest(&SHA256, self.as_bytes()))
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        self.0.as_bytes()
     }
 }
 

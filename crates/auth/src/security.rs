@@ -10,10 +10,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use emberwire_transport::{ConfError, SparkConf, TransportContext};
 use zeroize::Zeroizing;
 
-use crate::conf::{AES, ALWAYS_ENCRYPT, SASL_ENCRYPTION, TLS};
-use crate::{
-    AuthClientBootstrap, AuthConf, AuthServerBootstrap, RequireEncryption, Secret, SecretKeyHolder,
-};
+use crate::bootstrap::{AuthClientBootstrap, AuthServerBootstrap, RequireEncryption};
+use crate::conf::{AES, ALWAYS_ENCRYPT, AuthConf, SASL_ENCRYPTION, TLS};
+use crate::secret::{Secret, SecretKeyHolder};
 
 /// The bootstraps that Spark's settings ask for, for servers and clients alike.
 ///
@@ -40,7 +39,16 @@ impl Security {
     /// If authentication is on and the secret is missing, empty or unreadable, or as
     /// [`AuthConf::from_spark`].
     pub fn from_spark(spark: &SparkConf) -> Result<Self, ConfError> {
-        Self::read(spark, || find_secret(spark, env::var_os(SECRET_VARIABLE)))
+        Self::read(spark, || Self::shared_secret(spark))
+    }
+
+    /// The one secret of all applications, from where [`from_spark`](Self::from_spark) takes it.
+    ///
+    /// # Errors
+    ///
+    /// If it is missing, empty or unreadable.
+    pub fn shared_secret(spark: &SparkConf) -> Result<Secret, ConfError> {
+        find_secret(spark, env::var_os(SECRET_VARIABLE))
     }
 
     /// Like [`from_spark`](Self::from_spark), but with `secrets` in place of the one secret.

@@ -9,7 +9,7 @@ use aws_lc_rs::error::Unspecified;
 use bytes::BytesMut;
 use emberwire_transport::bootstrap::{Decrypter, Encrypter};
 
-use super::MISMATCH_HINT;
+use crate::error::MISMATCH_HINT;
 
 /// Either end of one direction: encrypting and decrypting are the same operation.
 pub(crate) struct Ctr(StreamingEncryptingKey);

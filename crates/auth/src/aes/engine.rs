@@ -7,9 +7,12 @@ use emberwire_protocol::Encodable;
 use emberwire_protocol::auth::AuthMessage;
 use zeroize::Zeroizing;
 
-use super::hkdf;
+use super::hkdf::hkdf;
+use crate::conf::EngineVersion;
+use crate::direction::Direction;
 use crate::error::AuthError;
-use crate::{Direction, EngineVersion, Secret, random};
+use crate::random::random;
+use crate::secret::Secret;
 
 /// One side of one exchange.
 pub(crate) struct Engine {

@@ -15,8 +15,9 @@ use bytes::{Buf, BufMut, BytesMut};
 use emberwire_transport::bootstrap::{Decrypter, Encrypter};
 use zeroize::Zeroizing;
 
-use super::{MISMATCH_HINT, hkdf};
-use crate::{invalid_data, random};
+use super::hkdf::hkdf;
+use crate::error::{MISMATCH_HINT, invalid_data};
+use crate::random::random;
 
 pub(crate) struct GcmEncrypter {
     key: Zeroizing<Vec<u8>>,

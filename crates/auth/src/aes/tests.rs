@@ -11,9 +11,11 @@ use serde_json::Value;
 use super::ctr::Ctr;
 use super::engine::Engine;
 use super::gcm::{GcmDecrypter, GcmEncrypter};
+use crate::conf::EngineVersion;
+use crate::direction::Direction;
 use crate::error::AuthError;
+use crate::secret::Secret;
 use crate::vectors::{VECTORS, cases, decrypt, encrypt, pattern, seeded, text, unhex};
-use crate::{Direction, EngineVersion, Secret};
 
 #[test]
 fn handshake_and_ctr_match_spark() {

@@ -7,7 +7,8 @@ use zeroize::Zeroizing;
 
 use super::token::{Directives, lists, quote};
 use crate::error::AuthError;
-use crate::{Secret, random};
+use crate::random::random;
+use crate::secret::Secret;
 
 /// A client that has answered the challenge, and awaits the server's proof.
 pub(crate) struct Client {
@@ -90,7 +91,7 @@ impl Server {
 
     /// Checks the client's response, and returns the token that proves the server in turn.
     pub(crate) fn verify(
-        self,
+        &self,
         response: &[u8],
         secret: &Secret,
     ) -> Result<(Session, String), AuthError> {

@@ -20,7 +20,8 @@ use zeroize::Zeroizing;
 
 use super::digest::{SaslCipher, md5};
 use crate::conf::MAX_INBOUND_BLOCK;
-use crate::{Direction, invalid_data};
+use crate::direction::Direction;
+use crate::error::invalid_data;
 
 pub(crate) struct BlockEncrypter {
     cipher: State<cbc::Encryptor<TdesEde2>>,

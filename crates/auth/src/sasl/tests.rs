@@ -6,9 +6,10 @@ use serde_json::Value;
 
 use super::digest::{Client, Offer, SaslCipher, Server, mime_base64};
 use super::layer::{BlockDecrypter, BlockEncrypter, Keys};
+use crate::direction::Direction;
 use crate::error::AuthError;
+use crate::secret::Secret;
 use crate::vectors::{VECTORS, cases, decrypt, encrypt, pattern, seeded, text, unhex};
-use crate::{Direction, Secret};
 
 #[test]
 fn passwords_match_spark() {
