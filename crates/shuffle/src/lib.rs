@@ -34,9 +34,9 @@
 //! # }
 //! ```
 //!
-//! Authentication and encryption belong to the contexts: give them bootstraps, and the service
-//! holds each connection to the application that it authenticated as. Push-based shuffle is
-//! refused, as it is by Spark's standalone service.
+//! Authentication and encryption belong to the contexts: apply the service's
+//! [`security`](ShuffleService::security) to them, and it holds each connection to the application
+//! that it authenticated as. Push-based shuffle is refused, as it is by Spark's standalone service.
 
 mod service;
 
@@ -50,5 +50,6 @@ pub use emberwire_blocks::{
     ExecutorShuffleInfo, Fetch, ParseBlockIdError,
 };
 pub use service::{
-    AdminClient, ApplicationSummary, BlockHandler, ServiceConf, ShuffleService, StateError,
+    AdminClient, ApplicationSummary, BlockHandler, Ended, Replaced, SecretChange, ServiceConf,
+    ShuffleService, StateError, StoredState, Successor,
 };

@@ -30,8 +30,8 @@ async fn an_operator_fetches_lists_and_ends() {
 
     let table = "EXECUTORS  EXPIRING  APPLICATION\n        1         0  app-1\n";
     assert_eq!(host.succeeds("shuffle-apps list"), table);
-    let json = "{\"app_id\":\"app-1\",\"executors\":1,\"expiring\":0}\n";
-    assert_eq!(host.succeeds("shuffle-apps list --json"), json);
+    let json = r#"{"app_id":"app-1","executors":1,"expiring":0,"has_secret":false,"idle_seconds":"#;
+    assert!(host.succeeds("shuffle-apps list --json").starts_with(json));
     assert_eq!(host.succeeds("shuffle-apps end app-1"), "ended app-1 (executors: 1)\n");
     host.fails("shuffle-apps end app-1", 1, "no application");
     host.fails(&format!("{fetch} shuffle_0_12_0"), 1, "Executor is not registered");

@@ -4,6 +4,7 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use emberwire::auth::Security;
 use emberwire::shuffle::{BlockClient, ExecutorShuffleInfo};
@@ -113,4 +114,13 @@ pub(crate) fn http_get(address: &str, path: &str) -> String {
 
 pub(crate) fn metrics_address(service: &mut Server) -> String {
     service.read_line().unwrap().strip_prefix("metrics on ").unwrap().into()
+}
+
+/// For what another process does, which gives no event to wait on.
+pub(crate) async fn until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
 }

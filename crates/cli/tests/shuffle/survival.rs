@@ -44,33 +44,34 @@ async fn every_acknowledged_registration_survives_a_kill() {
 }
 
 #[tokio::test]
-async fn a_registration_that_cannot_be_stored_is_refused() {
+async fn a_full_state_disk_refuses_no_executor_and_catches_up() {
     let mut host = Host::new(&[]);
+    host.write_map(0);
     host.executor.shuffle_manager = "x".repeat(50_000);
     // A limit of 1 or 2 MB on the size of files stands in for a full disk.
     let words = format!("{SERVICE} --metrics 127.0.0.1:0");
-    let mut service =
-        Server::start(&mut host.command_after("trap '' XFSZ; ulimit -f 2000", &words)).unwrap();
+    let mut service = Server::start(&mut host.command_after("ulimit -f 2000", &words)).unwrap();
     let metrics = metrics_address(&mut service);
     let client = host.client(service.address(), TransportConf::default());
 
-    let mut stored = 0;
-    let error = loop {
-        match client.register_executor(&stored.to_string(), &host.executor).await {
-            Ok(()) if stored < 100 => stored += 1,
-            result => break result.unwrap_err(),
-        }
-    };
-    assert!(error.to_string().contains("cannot use the service's state"), "{error}");
+    for executor in 0..100 {
+        client.register_executor(&executor.to_string(), &host.executor).await.unwrap();
+    }
+    fetch_maps(client.clone(), "99".into(), 0..1).await;
     assert!(http_get(&metrics, "/healthz").starts_with("HTTP/1.0 503"));
-    assert!(client.local_dirs([stored.to_string()]).await.is_err());
+    assert!(http_get(&metrics, "/metrics").contains("_state_at_risk 1\n"));
+    assert!(service.log().contains("kept in memory only"), "{}", service.log());
 
-    assert_eq!(
-        host.succeeds("shuffle-apps end app-1"),
-        format!("ended app-1 (executors: {stored})\n")
-    );
-    host.register(&service, "1").await;
-    assert!(http_get(&metrics, "/healthz").starts_with("HTTP/1.0 200"));
+    // The same executors, small enough to fit.
+    host.executor.shuffle_manager.clear();
+    for executor in 0..100 {
+        client.register_executor(&executor.to_string(), &host.executor).await.unwrap();
+    }
+    until("the store", || http_get(&metrics, "/healthz").starts_with("HTTP/1.0 200")).await;
+    host.register(&service, "last").await;
+    service.kill().unwrap();
+    let _service = host.start("");
+    assert!(host.succeeds("shuffle-apps list --json").contains(r#""executors":101,"#));
 }
 
 #[tokio::test]

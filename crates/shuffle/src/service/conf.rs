@@ -10,6 +10,8 @@ use emberwire_transport::{ConfError, SparkConf};
 pub(super) const MAX_REQUEST_SIZE: &str = "spark.emberwire.shuffle.maxRequestSize";
 pub(super) const MAX_BLOCK_LIST_SIZE: &str = "spark.emberwire.shuffle.maxBlockListSize";
 pub(super) const MAX_REGISTRY_SIZE: &str = "spark.emberwire.shuffle.maxRegistrySize";
+pub(super) const MAX_DECODED_SIZE: &str = "spark.emberwire.shuffle.maxDecodedSize";
+pub(super) const USE_SHARED_SECRET: &str = "spark.emberwire.shuffle.useSharedSecret";
 const STATE_DIR_NAME: &str = "emberwire-shuffle";
 
 /// The settings of a [`ShuffleService`](super::ShuffleService).
@@ -24,6 +26,10 @@ pub struct ServiceConf {
     /// Where the registry and the admin socket are. `E.stateDir`; `emberwire-shuffle` in the first
     /// local directory.
     pub state_dir: PathBuf,
+    /// Where else the state may be, in the order in which they are tried if `state_dir` cannot be
+    /// written. State that is found in several is joined. The list counts only while it holds
+    /// `state_dir` itself. `emberwire-shuffle` in each local directory, unless `E.stateDir` is set.
+    pub state_dir_candidates: Vec<PathBuf>,
     /// Whether registrations are stored, and so survive a restart. `S.db.enabled`; true.
     pub store_registrations: bool,
     /// Whether a link that leads out of an executor's directories is refused.
@@ -47,6 +53,12 @@ pub struct ServiceConf {
     pub max_block_list_size: u64,
     /// The memory for all registrations, in bytes. `E.maxRegistrySize`; 256 MiB.
     pub max_registry_size: u64,
+    /// The memory that requests may be decoded into at once, in bytes. No application may hold more
+    /// of it than it leaves free. `E.maxDecodedSize`; 256 MiB.
+    pub max_decoded_size: u64,
+    /// Whether the configured secret opens the applications that have none of their own. If not,
+    /// none need be configured. `E.useSharedSecret`; true.
+    pub use_shared_secret: bool,
 }
 
 impl ServiceConf {
@@ -56,8 +68,10 @@ impl ServiceConf {
     /// temporary directory.
     pub fn new(roots: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         let roots: Vec<_> = roots.into_iter().map(Into::into).collect();
+        let state_dir_candidates = state_dirs_in(&roots);
         Self {
-            state_dir: state_dir_among(&roots),
+            state_dir: preferred(&state_dir_candidates),
+            state_dir_candidates,
             roots,
             store_registrations: true,
             verify_block_paths: true,
@@ -68,6 +82,8 @@ impl ServiceConf {
             max_request_size: 16 << 20,
             max_block_list_size: 256 << 20,
             max_registry_size: 256 << 20,
+            max_decoded_size: 256 << 20,
+            use_shared_secret: true,
         }
     }
 
@@ -98,12 +114,14 @@ impl ServiceConf {
             Some(0) => Err(ConfError::new(key, "the size must be above 0")),
             size => Ok(size.unwrap_or(default)),
         };
+        let state_dir_candidates = match spark.get(&own_key("stateDir")) {
+            Some("") => return Err(ConfError::new(own_key("stateDir"), "the path is empty")),
+            Some(dir) => vec![dir.into()],
+            None => local_dirs.map_or(d.state_dir_candidates, |dirs| state_dirs_in(&dirs)),
+        };
         Ok(Self {
-            state_dir: match spark.get(&own_key("stateDir")) {
-                Some("") => return Err(ConfError::new(own_key("stateDir"), "the path is empty")),
-                Some(dir) => dir.into(),
-                None => local_dirs.map_or(d.state_dir, |dirs| state_dir_among(&dirs)),
-            },
+            state_dir: preferred(&state_dir_candidates),
+            state_dir_candidates,
             roots: d.roots,
             store_registrations: flag(spark_key("db.enabled"), d.store_registrations)?,
             verify_block_paths: flag(spark_key("verifyBlockPathsAtRead"), d.verify_block_paths)?,
@@ -118,7 +136,20 @@ impl ServiceConf {
             max_request_size: limit(MAX_REQUEST_SIZE, d.max_request_size)?,
             max_block_list_size: limit(MAX_BLOCK_LIST_SIZE, d.max_block_list_size)?,
             max_registry_size: limit(MAX_REGISTRY_SIZE, d.max_registry_size)?,
+            max_decoded_size: limit(MAX_DECODED_SIZE, d.max_decoded_size)?,
+            use_shared_secret: flag(USE_SHARED_SECRET.into(), d.use_shared_secret)?,
         })
+    }
+
+    /// Every place where the state may be, the preferred one first.
+    pub(super) fn state_dirs(&self) -> Vec<PathBuf> {
+        let mut dirs = vec![self.state_dir.clone()];
+        if self.state_dir_candidates.contains(&self.state_dir) {
+            dirs.extend(
+                self.state_dir_candidates.iter().filter(|dir| **dir != self.state_dir).cloned(),
+            );
+        }
+        dirs
     }
 }
 
@@ -130,10 +161,15 @@ fn split(list: &OsStr, separator: u8) -> Option<Vec<PathBuf>> {
     (!dirs.is_empty()).then_some(dirs)
 }
 
-/// Existing state wins, so that reordering the directories or adding one loses nothing.
-fn state_dir_among(dirs: &[PathBuf]) -> PathBuf {
-    let existing = dirs.iter().find(|dir| dir.join(STATE_DIR_NAME).exists());
-    existing.or(dirs.first()).cloned().unwrap_or_else(java_temp_dir).join(STATE_DIR_NAME)
+/// One for each of `dirs`, and never none.
+fn state_dirs_in(dirs: &[PathBuf]) -> Vec<PathBuf> {
+    let fallback = dirs.is_empty().then(java_temp_dir);
+    dirs.iter().chain(&fallback).map(|dir| dir.join(STATE_DIR_NAME)).collect()
+}
+
+/// Existing state wins, so that reordering the directories or adding one moves nothing.
+fn preferred(state_dirs: &[PathBuf]) -> PathBuf {
+    state_dirs.iter().find(|dir| dir.exists()).unwrap_or(&state_dirs[0]).clone()
 }
 
 /// Where executors write when nothing is set. On Linux, the JVM ignores `TMPDIR`.

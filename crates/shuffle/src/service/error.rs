@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use emberwire_protocol::DecodeError;
 use emberwire_transport::HandlerError;
-use rustix::io::Errno;
 
 use crate::ParseBlockIdError;
 use crate::index::IndexError;
@@ -43,7 +42,7 @@ pub enum StateError {
     },
     /// The registry was written by a newer release.
     #[error(
-        "the registry {path:?} has format version {found}, and this release reads version \
+        "the registry {path:?} has format version {found}, and this release reads up to \
          {supported}; it was left in place: run the newer release that wrote it"
     )]
     #[non_exhaustive]
@@ -52,7 +51,7 @@ pub enum StateError {
         path: PathBuf,
         /// Its format version.
         found: u32,
-        /// The version that this release reads.
+        /// The newest version that this release reads.
         supported: u32,
     },
     /// The state cannot be read or written.
@@ -64,6 +63,21 @@ pub enum StateError {
         /// What the system said.
         cause: io::Error,
     },
+    /// The service that runs on the state directory could not be replaced. It goes on.
+    #[error("cannot replace the service whose state is in {path:?}: {reason}")]
+    #[non_exhaustive]
+    Replace {
+        /// The state directory.
+        path: PathBuf,
+        /// What stood in the way.
+        reason: String,
+    },
+}
+
+impl StateError {
+    pub(super) fn io(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| Self::Io { path: path.into(), cause }
+    }
 }
 
 /// Why a request or a block fails. Capitalized texts are Spark's, which operators' alerts match on.
@@ -95,8 +109,6 @@ pub(super) enum RequestError {
     Short { path: PathBuf, size: u64, range: Range<u64> },
     #[error(transparent)]
     Read(#[from] emberwire_buffer::Error),
-    #[error(transparent)]
-    State(#[from] StateError),
     #[error("{0}")]
     Overloaded(String),
 }
@@ -109,7 +121,8 @@ impl RequestError {
     /// Whether the same request may well succeed in a moment.
     ///
     /// Spark takes a failure message as proof that the block is lost and computes it again, but it
-    /// retries when the connection closes. So these errors close the connection.
+    /// retries when the connection closes. So these errors close the connection. Which errors of
+    /// the system pass is for [`HandlerError`] to say.
     pub(super) fn is_transient(&self) -> bool {
         let cause = match self {
             Self::Overloaded(_) => return true,
@@ -117,10 +130,10 @@ impl RequestError {
             Self::Read(error) => error.io_error(),
             _ => None,
         };
-        matches!(
-            cause.and_then(Errno::from_io_error),
-            Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::AGAIN | Errno::INTR)
-        )
+        let code = cause.and_then(io::Error::raw_os_error);
+        code.is_some_and(|code| {
+            HandlerError::from(io::Error::from_raw_os_error(code)).is_transient()
+        })
     }
 
     pub(super) fn reply(self) -> HandlerError {

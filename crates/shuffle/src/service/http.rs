@@ -14,15 +14,17 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 
-use super::{Shared, accept};
+use super::accept;
+use super::shared::Shared;
 
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// For one connection, which carries one request.
 const DEADLINE: Duration = Duration::from_secs(10);
 
-pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>) -> Infallible {
-    accept::serve(|| listener.accept(), |(socket, _)| answer(socket, shared.clone())).await
+pub(super) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+    accept::serve(listener, |socket| answer(socket, shared.clone()), shared.tenure.replaced())
+        .await;
 }
 
 async fn answer(socket: TcpStream, shared: Arc<Shared>) {
@@ -44,11 +46,12 @@ fn route(request: &Request<Incoming>, shared: &Shared) -> Response<Full<Bytes>> 
     }
     match request.uri().path() {
         "/metrics" => respond(StatusCode::OK, OPEN_METRICS, shared.metrics_text()),
-        "/healthz" if shared.registry.is_writable() => respond(StatusCode::OK, PLAIN_TEXT, "ok\n"),
-        "/healthz" => {
-            let text = "the last write to the registry failed\n";
-            respond(StatusCode::SERVICE_UNAVAILABLE, PLAIN_TEXT, text)
-        }
+        "/healthz" => match shared.keeper.trouble() {
+            None => respond(StatusCode::OK, PLAIN_TEXT, "ok\n"),
+            Some(_) => {
+                respond(StatusCode::SERVICE_UNAVAILABLE, PLAIN_TEXT, "state is not being stored\n")
+            }
+        },
         _ => respond(StatusCode::NOT_FOUND, PLAIN_TEXT, "try /metrics or /healthz\n"),
     }
 }

@@ -9,11 +9,11 @@ use emberwire_buffer::ManagedBuffer;
 use emberwire_protocol::shuffle::StreamHandle;
 use emberwire_transport::{HandlerError, Payload};
 
-use super::Shared;
+use super::application::Application;
 use super::block_list::BlockList;
-use super::conf::MAX_BLOCK_LIST_SIZE;
 use super::error::RequestError;
-use super::tenant::Tenant;
+use super::quota::Charge;
+use super::shared::Shared;
 use crate::BlockId;
 
 /// What a stream holds beyond its block list and its ids, here and in the stream manager.
@@ -23,12 +23,13 @@ const STREAM_OVERHEAD: usize = 512;
 #[derive(Debug)]
 pub(super) struct Stream {
     shared: Arc<Shared>,
-    tenant: Arc<Tenant>,
+    /// Whose share it uses.
+    application: Arc<Application>,
     app_id: String,
     exec_id: String,
     id: OnceLock<i64>,
     opened: Instant,
-    size: u64,
+    _charge: Charge,
     unserved: AtomicUsize,
 }
 
@@ -36,47 +37,31 @@ impl Stream {
     /// As in Spark, nothing is looked up yet: an unknown executor fails the chunks, not this.
     pub(super) fn open(
         shared: &Arc<Shared>,
+        application: Arc<Application>,
         app_id: String,
         exec_id: String,
         blocks: BlockList,
         register: impl FnOnce(Chunks) -> Result<i64, HandlerError>,
     ) -> Result<StreamHandle, HandlerError> {
         let num_chunks = blocks.len();
+        let size = (blocks.heap_size() + app_id.len() + exec_id.len() + STREAM_OVERHEAD) as u64;
+        let charge = shared.block_lists.charge(&application.share.block_lists, size);
+        let charge = charge.map_err(RequestError::reply)?;
+        shared.metrics.open_streams.inc();
+        application.metrics.queued_chunks.inc_by(num_chunks as i64);
         let stream = Arc::new(Self {
             shared: shared.clone(),
-            tenant: shared.registry.tenant(&app_id),
-            size: (blocks.heap_size() + app_id.len() + exec_id.len() + STREAM_OVERHEAD) as u64,
+            application,
+            _charge: charge,
             app_id,
             exec_id,
             id: OnceLock::new(),
             opened: Instant::now(),
             unserved: AtomicUsize::new(num_chunks),
         });
-        stream.charge().map_err(RequestError::reply)?;
         let stream_id = register(Chunks { blocks, taken: 0, stream: stream.clone() })?;
         stream.id.get_or_init(|| stream_id);
         Ok(StreamHandle { stream_id, num_chunks: num_chunks as i32 })
-    }
-
-    /// An application may hold as much as is still free, so there is always room for another one.
-    fn charge(&self) -> Result<(), RequestError> {
-        let Self { shared, tenant, size, .. } = self;
-        let (size, limit) = (*size, shared.conf.max_block_list_size);
-        shared.metrics.open_streams.inc();
-        tenant.metrics.queued_chunks.inc_by(self.unserved.load(Ordering::Relaxed) as i64);
-        let total = shared.metrics.block_list_bytes.inc_by(size as i64) as u64 + size;
-        let own = tenant.block_list_size.fetch_add(size, Ordering::Relaxed) + size;
-        if size > limit / 2 {
-            let (what, setting) = ("a block list", MAX_BLOCK_LIST_SIZE);
-            return Err(RequestError::TooLarge { what, size, limit: limit / 2, setting });
-        }
-        if own > limit.saturating_sub(total) {
-            return Err(RequestError::Overloaded(format!(
-                "open streams would hold {total} bytes, {own} of them this application's, \
-                 of a limit of {limit} ({MAX_BLOCK_LIST_SIZE})"
-            )));
-        }
-        Ok(())
     }
 
     async fn serve(
@@ -84,7 +69,7 @@ impl Stream {
         index: usize,
         id: BlockId,
     ) -> Result<ManagedBuffer, HandlerError> {
-        self.tenant.take_turn().await;
+        self.application.share.take_turn().await;
         let block = self.read(id).await;
         self.account(id, block.as_ref().ok().map(ManagedBuffer::len));
         block.map_err(|error| match (id, &error) {
@@ -108,12 +93,12 @@ impl Stream {
         self.shared.metrics.disk_reads.inc();
         let shared = self.shared.clone();
         // Boxed, so that each of the many queued chunks need not have room for it.
-        Box::pin(self.tenant.disk.run(move || shared.disk.read(&executor, id))).await
+        Box::pin(self.application.share.disk.run(move || shared.disk.read(&executor, id))).await
     }
 
     fn account(&self, id: BlockId, len: Option<u64>) {
-        let (all, app) = (&self.shared.metrics, &self.tenant.metrics);
-        self.tenant.charge(len.unwrap_or(0));
+        let (all, app) = (&self.shared.metrics, &self.application.metrics);
+        self.application.share.charge(len.unwrap_or(0));
         app.queued_chunks.dec();
         if self.unserved.fetch_sub(1, Ordering::Relaxed) == 1 {
             all.fetch_latency.observe(self.opened.elapsed().as_secs_f64());
@@ -127,7 +112,7 @@ impl Stream {
             BlockId::ShuffleBatch { start_reduce_id, end_reduce_id, .. } => {
                 end_reduce_id.abs_diff(start_reduce_id).into()
             }
-            BlockId::Shuffle { .. } | BlockId::Rdd { .. } => 1,
+            _ => 1,
         };
         all.chunks.inc();
         all.blocks.inc_by(blocks);
@@ -139,9 +124,7 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.tenant.metrics.queued_chunks.dec_by(*self.unserved.get_mut() as i64);
-        self.tenant.block_list_size.fetch_sub(self.size, Ordering::Relaxed);
-        self.shared.metrics.block_list_bytes.dec_by(self.size as i64);
+        self.application.metrics.queued_chunks.dec_by(*self.unserved.get_mut() as i64);
         self.shared.metrics.open_streams.dec();
     }
 }
@@ -160,7 +143,7 @@ impl Iterator for Chunks {
     fn next(&mut self) -> Option<Payload> {
         let block = self.stream.clone().serve(self.taken, self.blocks.next()?);
         self.taken += 1;
-        Some(Payload::deferred(block).with_disk_pool(self.stream.tenant.disk.clone()))
+        Some(Payload::deferred(block).with_disk_pool(self.stream.application.share.disk.clone()))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::Path;
 use std::sync::mpsc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use emberwire_auth::Security;
-use emberwire_transport::{NoOpRpcHandler, TransportContext};
+use emberwire_transport::{NoOpRpcHandler, TransportConf, TransportContext};
 use tokio::sync::mpsc::unbounded_channel;
 
 use super::*;
@@ -33,10 +33,11 @@ async fn hang_reads(service: &ShuffleService, app_id: &str) -> Vec<mpsc::Sender<
     let (started, mut starts) = unbounded_channel();
     let hang = |_| {
         let (release, released) = mpsc::channel();
-        let (tenant, started) = (service.handler.shared.registry.tenant(app_id), started.clone());
-        tokio::spawn(
-            async move { tenant.disk.run(move || (started.send(()), released.recv())).await },
-        );
+        let (app, started) =
+            (service.handler().shared.registry.application(app_id).unwrap(), started.clone());
+        tokio::spawn(async move {
+            app.share.disk.run(move || (started.send(()), released.recv())).await
+        });
         release
     };
     let releases = (0..10).map(hang).collect();
@@ -76,13 +77,17 @@ async fn the_grace_period_starts_again_when_a_directory_comes_back() {
     let info = ExecutorShuffleInfo::new([dir.to_str().unwrap()]);
     client("a").register_executor("1", &info).await.unwrap();
 
-    let (registry, began) = (&service.handler.shared.registry, Instant::now());
-    let expired_at = |minute| {
-        registry.expire(Duration::from_mins(60), began + Duration::from_mins(minute)).unwrap()
+    let (shared, began) = (service.handler().shared, Instant::now());
+    // The executors that expire at this minute, and those that are then expiring.
+    let at = async |minute| {
+        let now = began + Duration::from_mins(minute);
+        let expired = operations::expire(&shared, Duration::from_mins(60), now).await;
+        (expired, shared.registry.summaries().first().map(|app| app.expiring))
     };
-    assert_eq!((expired_at(0), expired_at(59), registry.summaries()[0].expiring), (0, 0, 1));
+    assert_eq!([at(0).await, at(59).await], [(0, Some(1)); 2]);
     fs::create_dir(&dir).unwrap();
-    assert_eq!((expired_at(60), registry.summaries()[0].expiring), (0, 0));
+    assert_eq!(at(60).await, (0, Some(0)));
     fs::remove_dir(&dir).unwrap();
-    assert_eq!((expired_at(61), expired_at(120), expired_at(121)), (0, 0, 1));
+    assert_eq!([at(61).await, at(120).await], [(0, Some(1)); 2]);
+    assert_eq!(at(121).await, (1, None));
 }

@@ -3,10 +3,11 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
-use emberwire_protocol::Encodable;
 use emberwire_protocol::shuffle::{
-    BlocksRemoved, FetchShuffleBlockChunks, FetchShuffleBlocks, FinalizeShuffleMerge, OpenBlocks,
+    BlocksRemoved, FetchShuffleBlockChunks, FetchShuffleBlocks, FinalizeShuffleMerge,
+    GetLocalDirsForExecutors, LocalDirsForExecutors, OpenBlocks,
 };
+use emberwire_protocol::{Decodable, Encodable};
 use emberwire_shuffle::{BlockId, ClientConf, ExecutorShuffleInfo};
 use emberwire_transport::MergedBlockId;
 
@@ -175,20 +176,40 @@ async fn bad_requests_are_refused_and_the_connection_stays_usable() {
 }
 
 #[tokio::test]
-async fn a_layout_without_places_is_refused() {
+async fn a_layout_without_places_is_accepted_as_by_spark_and_fails_its_fetches() {
     let host = Host::start().await;
     let mut info = Executor::new(&host.root).info;
     info.sub_dirs_per_local_dir = 0;
     for info in [info, ExecutorShuffleInfo::new([""; 0])] {
-        assert_refused(
-            host.client(APP).register_executor(EXEC, &info).await,
-            "no file can be placed",
-        );
+        host.client(APP).register_executor(EXEC, &info).await.unwrap();
+        assert_eq!(host.client(APP).local_dirs([EXEC]).await.unwrap()[EXEC], info.local_dirs);
+        assert_refused(host.block("rdd_0_0").await, "no file can be placed");
     }
-    assert_refused(
-        host.block("rdd_0_0").await,
-        "Executor is not registered (appId=app-1, execId=1)",
-    );
+    assert_eq!(host.restart().await.metric("registered_executors"), 1);
+}
+
+#[tokio::test]
+async fn an_empty_block_needs_no_data_file() {
+    let host = Host::start().await;
+    host.executor(APP).await.write("shuffle_0_0_0.index", entries(&[0, 0, 0, 5]));
+    for id in ["shuffle_0_0_0", "shuffle_0_0_0_2"] {
+        assert_eq!(host.block(id).await.unwrap(), "");
+    }
+    assert_refused(host.block("shuffle_0_0_2").await, "Failed to open file");
+}
+
+#[tokio::test]
+async fn an_executor_that_is_named_twice_is_listed_once() {
+    let host = Host::start().await;
+    let info = host.executor(APP).await.info;
+    let request = GetLocalDirsForExecutors { app_id: APP.into(), exec_ids: vec![EXEC.into(); 2] };
+    let mut answer = host.connect(APP).await.send_rpc(request.to_bytes()).await.unwrap();
+    let expected = LocalDirsForExecutors {
+        exec_ids: vec![EXEC.into()],
+        num_local_dirs_by_exec: vec![2],
+        all_local_dirs: info.local_dirs,
+    };
+    assert_eq!(LocalDirsForExecutors::decode(&mut answer).unwrap(), expected);
 }
 
 #[tokio::test]
@@ -203,7 +224,6 @@ async fn local_directories_are_given_as_they_were_spelled() {
     let dirs = client.local_dirs(["2", "1"]).await.unwrap();
     assert_eq!((&dirs["1"], &dirs["2"]), (&first.local_dirs, &second.local_dirs));
     assert_refused(client.local_dirs(["1", "3"]).await, "Executor is not registered");
-    assert_refused(client.local_dirs(["1", "1"]).await, "named twice");
     assert_refused(
         client.local_dirs(["shuffle-push-merger"]).await,
         "Cannot handle shuffle block merge",

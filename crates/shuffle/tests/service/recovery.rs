@@ -82,10 +82,10 @@ async fn a_newer_registry_stops_the_start() {
     let database = redb::Database::open(conf.state_dir.join("registry.redb")).unwrap();
     let transaction = database.begin_write().unwrap();
     let format = redb::TableDefinition::<&str, u32>::new("format");
-    transaction.open_table(format).unwrap().insert("version", 2).unwrap();
+    transaction.open_table(format).unwrap().insert("version", 3).unwrap();
     transaction.commit().unwrap();
     drop(database);
-    assert!(matches!(refusal(&conf).await, StateError::Version { found: 2, supported: 1, .. }));
+    assert!(matches!(refusal(&conf).await, StateError::Version { found: 3, supported: 2, .. }));
 }
 
 #[tokio::test]
@@ -117,9 +117,9 @@ async fn the_state_directory_must_be_private_and_writable() {
 
 #[tokio::test]
 async fn a_full_registry_refuses_only_newcomers() {
-    let host = Host::with(&[], |conf| conf.max_registry_size = 2500).await;
+    let host = Host::with(&[], |conf| conf.max_registry_size = 1600).await;
     let (executor, client) = (host.executor(APP).await, host.client(APP));
-    let setting = "limit of 2500 (spark.emberwire.shuffle.maxRegistrySize)";
+    let setting = "limit of 1600 (spark.emberwire.shuffle.maxRegistrySize)";
     assert_refused(client.register_executor("2", &executor.info).await, setting);
     client.register_executor(EXEC, &executor.info).await.unwrap();
     host.admin().end_application(APP).await.unwrap();

@@ -9,7 +9,7 @@ use rustix::fs::AtFlags;
 use super::no_links;
 use super::open_file::OpenFile;
 use crate::service::error::RequestError;
-use crate::service::registry::Executor;
+use crate::service::executor::Executor;
 
 /// The path rules. Every method may wait for a disk.
 #[derive(Debug)]
@@ -75,7 +75,7 @@ impl Confinement {
             result => return Ok((result.map_err(failed)?, false)),
         }
         let target = fs::canonicalize(path).map_err(failed)?;
-        let inside = executor.resolved_dirs.iter().any(|dir| target.starts_with(dir));
+        let inside = executor.dirs.iter().any(|dir| target.starts_with(dir));
         if (self.verify_at_read && !inside) || target.starts_with(&self.state_dir) {
             return Err(RequestError::Outside(path.into()));
         }

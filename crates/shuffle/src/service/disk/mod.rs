@@ -9,6 +9,7 @@ mod open_file;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use emberwire_buffer::{FileSegment, ManagedBuffer};
 use emberwire_protocol::shuffle::DiagnoseCorruption;
 
@@ -16,10 +17,11 @@ pub(super) use self::cache::Cache;
 use self::cache::MapKey;
 pub(super) use self::confinement::Confinement;
 use self::map_output::MapOutput;
+pub(super) use self::no_links::open_dir;
 use self::open_file::OpenFile;
 use super::error::RequestError;
-use super::registry::Executor;
-use crate::index::ENTRY_LEN;
+use super::executor::Executor;
+use crate::index::{self, ENTRY_LEN};
 use crate::{BlockId, ChecksumAlgorithm, Diagnosis};
 
 /// A block of up to this size is read into memory: that takes one system call, and lets the
@@ -61,7 +63,14 @@ impl Disk {
         id: BlockId,
     ) -> Result<ManagedBuffer, RequestError> {
         let segment = match partitions(executor, id) {
-            Some((key, partitions)) => self.map_output(executor, key)?.locate(partitions)?,
+            Some((key, partitions)) => match self.map_output(executor, key) {
+                Ok(output) => output.locate(partitions)?,
+                // Spark serves an empty block without a look at its data file.
+                Err(_) if self.is_empty(executor, key, &partitions) => {
+                    return Ok(Bytes::new().into());
+                }
+                Err(error) => return Err(error),
+            },
             None => self.open(executor, &id.to_string())?.whole().clone(),
         };
         if segment.len() <= MAX_COPIED_COLD_BLOCK {
@@ -131,6 +140,13 @@ impl Disk {
         Ok(output)
     }
 
+    fn is_empty(&self, executor: &Executor, key: MapKey, partitions: &Range<i64>) -> bool {
+        let Ok(file) = self.open(executor, &key.file_name("index")) else { return false };
+        let offsets = index::positions(file.whole().len(), partitions.clone())
+            .map(|positions| positions.map(|position| file.entry(position)));
+        matches!(offsets, Ok([Ok(start @ 0..), Ok(end)]) if start == end)
+    }
+
     fn open(&self, executor: &Executor, name: &str) -> Result<OpenFile, RequestError> {
         match self.confinement.open(executor, name) {
             // Most likely no descriptor is left, and the cache has some to spare.
@@ -169,6 +185,6 @@ fn partitions(executor: &Executor, id: BlockId) -> Option<(MapKey, Range<i64>)> 
         BlockId::ShuffleBatch { shuffle_id, map_id, start_reduce_id, end_reduce_id } => {
             Some((key(shuffle_id, map_id), start_reduce_id.into()..end_reduce_id.into()))
         }
-        BlockId::Rdd { .. } => None,
+        _ => None,
     }
 }

@@ -27,7 +27,7 @@ pub(super) fn open(path: &Path) -> io::Result<File> {
     Ok(rustix::fs::openat(open_dir(dir)?, name, READ | OFlags::NOFOLLOW, Mode::empty())?.into())
 }
 
-pub(super) fn open_dir(path: &Path) -> io::Result<OwnedFd> {
+pub(in crate::service) fn open_dir(path: &Path) -> io::Result<OwnedFd> {
     let flags = ENTER | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let root = rustix::fs::openat(CWD, "/", flags, Mode::empty())?;
     let enter = |dir, name| rustix::fs::openat(dir, name, flags, Mode::empty());

@@ -9,29 +9,33 @@ use parking_lot::Mutex;
 use tokio::runtime::{self, Handle};
 use tokio::sync::Semaphore;
 
-use super::metrics::{AppMetrics, Metrics};
+use super::quota::Held;
 
 /// What an application may send before one of its connections waits for a turn.
 const BYTES_PER_TURN: u64 = 512 << 10;
 /// What a block counts for beyond its bytes: finding it takes about as long as sending this many.
 const BLOCK_OVERHEAD: u64 = 8 << 10;
 const CONTROL_THREADS: usize = 4;
+const LIST_THREADS: usize = 2;
 
-/// One application's share.
+/// One application's share of the threads, the memory and the sending.
 #[derive(Debug)]
-pub(super) struct Tenant {
+pub(super) struct Share {
     /// For reading and deleting blocks.
     pub(super) disk: DiskPool,
-    /// For registrations, which therefore never wait behind block reads.
+    /// For looking at directories, so that registrations never wait behind block reads.
     pub(super) control: DiskPool,
-    pub(super) metrics: AppMetrics,
-    /// The memory that its open streams hold.
-    pub(super) block_list_size: AtomicU64,
+    /// For working through lists that would hold up an event loop. It never waits for a disk.
+    pub(super) lists: DiskPool,
+    /// The memory of its open streams.
+    pub(super) block_lists: Held,
+    /// The memory that its requests have been decoded into.
+    pub(super) decoded: Held,
     sent_this_turn: AtomicU64,
     turns: Mutex<HashMap<runtime::Id, Arc<Semaphore>>>,
 }
 
-impl Tenant {
+impl Share {
     /// Now and then, lets every other task that is ready run first.
     ///
     /// Only one of the application's connections for each runtime thread waits in the runtime's
@@ -63,32 +67,30 @@ impl Tenant {
 
 /// Hands out shares.
 #[derive(Debug)]
-pub(super) struct Tenants {
+pub(super) struct Shares {
     disk: DiskPool,
-    control: DiskPool,
     disk_threads: usize,
-    metrics: Arc<Metrics>,
+    control: DiskPool,
+    lists: DiskPool,
 }
 
-impl Tenants {
-    pub(super) fn new(disk_threads: usize, metrics: Arc<Metrics>) -> Self {
-        let (disk, control) = (DiskPool::new(disk_threads), DiskPool::new(CONTROL_THREADS));
-        Self { disk, control, disk_threads, metrics }
+impl Shares {
+    pub(super) fn new(disk_threads: usize) -> Self {
+        let [disk, control, lists] =
+            [disk_threads, CONTROL_THREADS, LIST_THREADS].map(DiskPool::new);
+        Self { disk, disk_threads, control, lists }
     }
 
-    pub(super) fn admit(&self, app_id: &str) -> Arc<Tenant> {
-        Arc::new(Tenant {
-            // Even if all of its reads hang, half of the threads are left to the others.
+    /// Whatever one application does, half of the threads are left to the others.
+    pub(super) fn share(&self) -> Share {
+        Share {
             disk: self.disk.share(self.disk_threads / 2),
             control: self.control.share(CONTROL_THREADS / 2),
-            metrics: self.metrics.add_app(app_id),
-            block_list_size: AtomicU64::new(0),
+            lists: self.lists.share(LIST_THREADS / 2),
+            block_lists: Held::default(),
+            decoded: Held::default(),
             sent_this_turn: AtomicU64::new(0),
             turns: Mutex::default(),
-        })
-    }
-
-    pub(super) fn dismiss(&self, app_id: &str) {
-        self.metrics.remove_app(app_id);
+        }
     }
 }

@@ -1,0 +1,114 @@
+//! An application: what it has registered, and its share of the service.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+
+use super::executor::Executor;
+use super::metrics::AppMetrics;
+use super::share::Share;
+use super::state::{ApplicationState, Change, Secrets};
+
+/// What an application takes in memory before its executors, its secrets and its id.
+const BASE_SIZE: u64 = 1024;
+
+/// It exists while it has executors or a secret.
+#[derive(Debug)]
+pub(super) struct Application {
+    pub(super) id: Arc<str>,
+    pub(super) share: Share,
+    pub(super) metrics: AppMetrics,
+    /// Only the registry changes this, because changes have to be stored.
+    pub(super) record: RwLock<Record>,
+    created: Instant,
+    /// The seconds from `created` to its last request.
+    last_request: AtomicU64,
+}
+
+/// What is remembered of an application.
+#[derive(Debug, Default)]
+pub(super) struct Record {
+    pub(super) executors: HashMap<Arc<str>, Arc<Executor>>,
+    pub(super) secrets: Option<Secrets>,
+    /// The highest attempt that an executor has named.
+    pub(super) attempt: Option<i32>,
+}
+
+/// What a service knows about an application.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ApplicationSummary {
+    /// The application's id.
+    pub app_id: String,
+    /// Its executors that have registered, whether or not they still run.
+    pub executors: usize,
+    /// Those of them whose directories were gone when the service last looked.
+    pub expiring: usize,
+    /// Whether it has a secret of its own, so that the shared one does not open it.
+    #[serde(default)]
+    pub has_secret: bool,
+    /// The seconds since its last request or, without one, since the service started.
+    #[serde(default)]
+    pub idle_seconds: u64,
+    /// The highest attempt that its executors have named, if any did.
+    #[serde(default)]
+    pub attempt: Option<i32>,
+}
+
+impl Application {
+    pub(super) fn new(id: Arc<str>, share: Share, metrics: AppMetrics) -> Self {
+        let (record, last_request) = Default::default();
+        Self { id, share, metrics, record, created: Instant::now(), last_request }
+    }
+
+    pub(super) fn executor(&self, exec_id: &str) -> Option<Arc<Executor>> {
+        self.record.read().executors.get(exec_id).cloned()
+    }
+
+    pub(super) fn executors(&self) -> Vec<Arc<Executor>> {
+        self.record.read().executors.values().cloned().collect()
+    }
+
+    pub(super) fn has_secret(&self) -> bool {
+        self.record.read().secrets.is_some()
+    }
+
+    pub(super) fn note_request(&self) {
+        self.last_request.store(self.created.elapsed().as_secs(), Ordering::Relaxed);
+    }
+
+    /// The memory that an application of this id takes before its executors and secrets.
+    pub(super) fn base_size(id: &str) -> u64 {
+        BASE_SIZE + 3 * id.len() as u64
+    }
+
+    pub(super) fn summary(&self) -> ApplicationSummary {
+        let last_request = Duration::from_secs(self.last_request.load(Ordering::Relaxed));
+        let record = self.record.read();
+        ApplicationSummary {
+            app_id: self.id.to_string(),
+            executors: record.executors.len(),
+            expiring: record.executors.values().filter(|executor| executor.is_missing()).count(),
+            has_secret: record.secrets.is_some(),
+            idle_seconds: self.created.elapsed().saturating_sub(last_request).as_secs(),
+            attempt: record.attempt,
+        }
+    }
+
+    pub(super) fn state(&self) -> ApplicationState {
+        let Record { executors, secrets, attempt } = &*self.record.read();
+        let executors = executors.values().cloned().collect();
+        ApplicationState { attempt: *attempt, secrets: secrets.clone(), executors }
+    }
+
+    /// The change that stores all of it but its executors.
+    pub(super) fn put(&self) -> Change {
+        let Record { secrets, attempt, .. } = &*self.record.read();
+        let (app_id, has_secret) = (self.id.clone(), secrets.is_some());
+        Change::PutApplication { app_id, attempt: *attempt, has_secret }
+    }
+}

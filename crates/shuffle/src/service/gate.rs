@@ -1,0 +1,238 @@
+//! The one way in: every request is authorized, charged and decoded here, in that order.
+
+use std::collections::HashSet;
+use std::sync::{Arc, LazyLock};
+
+use bytes::{Buf, Bytes};
+use emberwire_protocol::schema::{FieldType, MessageDescriptor, SHUFFLE};
+use emberwire_protocol::shuffle::{
+    BlockTransferMessage, DiagnoseCorruption, RegisterExecutor, UploadBlock,
+};
+use emberwire_protocol::{Decodable, DecodeError};
+use emberwire_transport::TransportClient;
+
+use super::application::Application;
+use super::block_list::BlockList;
+use super::conf::{MAX_DECODED_SIZE, MAX_REQUEST_SIZE, ServiceConf};
+use super::error::RequestError;
+use super::executor::ALLOCATION_OVERHEAD;
+use super::quota::{Charge, Quota};
+use super::registry::Registry;
+
+/// Ids end up in logs, labels and failure texts. Spark's are below 50 bytes.
+const MAX_ID_LEN: usize = 1024;
+/// Enough for hundreds of disks.
+const MAX_REGISTRATION_LEN: usize = 64 << 10;
+/// A longer request is decoded on another thread. This much takes under a millisecond.
+const MAX_INLINE_LEN: usize = 32 << 10;
+/// The executor id under which clients ask for the directories of merged blocks.
+const PUSH_MERGER: &str = "shuffle-push-merger";
+
+static MESSAGES: LazyLock<Vec<&MessageDescriptor>> = LazyLock::new(|| SHUFFLE.messages().collect());
+
+#[derive(Debug)]
+pub(super) struct Gate {
+    registry: Arc<Registry>,
+    max_request_size: u64,
+    pub(super) decoded: Arc<Quota>,
+}
+
+/// A request that has passed the gate.
+#[derive(Debug)]
+pub(super) struct Admitted {
+    pub(super) app_id: String,
+    /// Whose share it uses: the strangers', if the application is not known.
+    pub(super) application: Arc<Application>,
+    pub(super) request: Request,
+    /// For the memory of `request`. Keep it for as long as that.
+    pub(super) charge: Charge,
+}
+
+/// What the service can be asked. Every id in it has been checked for its length.
+#[derive(Debug)]
+pub(super) enum Request {
+    Open {
+        exec_id: String,
+        blocks: BlockList,
+    },
+    Register(RegisterExecutor),
+    Remove {
+        exec_id: String,
+        names: Vec<String>,
+    },
+    /// Each executor once, however often it was named.
+    LocalDirs {
+        exec_ids: Vec<String>,
+    },
+    Diagnose(DiagnoseCorruption),
+}
+
+impl Gate {
+    pub(super) fn new(conf: &ServiceConf, registry: Arc<Registry>) -> Self {
+        let decoded = Quota::new("a decoded request", MAX_DECODED_SIZE, conf.max_decoded_size);
+        Self { registry, max_request_size: conf.max_request_size, decoded: Arc::new(decoded) }
+    }
+
+    /// Admits the body of an RPC or of a one-way message, or the metadata of an upload.
+    pub(super) async fn admit(
+        &self,
+        peer: &TransportClient,
+        mut message: Bytes,
+    ) -> Result<Admitted, RequestError> {
+        let len = message.len();
+        if len as u64 > self.max_request_size {
+            return Err(self.too_large(len));
+        }
+        let (descriptor, app_id) = heading(&message)?;
+        let application = self.authorize(peer, &app_id)?;
+        if descriptor.id == RegisterExecutor::ID {
+            check_len("a registration", len, MAX_REGISTRATION_LEN)?;
+        }
+
+        let (quota, held) = (self.decoded.clone(), application.share.decoded.clone());
+        let mut decode = move || {
+            let charge = quota.charge(&held, decoded_size(descriptor, &message[1..]))?;
+            Ok::<_, RequestError>((digest(Decodable::decode(&mut message)?)?, charge))
+        };
+        let (request, charge) = match len <= MAX_INLINE_LEN {
+            true => decode()?,
+            false => application.share.lists.run(decode).await?,
+        };
+        Ok(Admitted { app_id, application, request, charge })
+    }
+
+    /// Lets a connection act for the application that it authenticated as.
+    pub(super) fn authorize(
+        &self,
+        peer: &TransportClient,
+        app_id: &str,
+    ) -> Result<Arc<Application>, RequestError> {
+        check_id(app_id)?;
+        let application = self.registry.application_or_strangers(app_id);
+        // A secret is not lifted by a restart with authentication off.
+        if peer.client_id().map_or_else(|| application.has_secret(), |client| client != app_id) {
+            let client = peer.client_id().unwrap_or("nobody").into();
+            return Err(RequestError::NotAuthorized { client, app_id: app_id.into() });
+        }
+        application.note_request();
+        Ok(application)
+    }
+
+    pub(super) fn too_large(&self, len: usize) -> RequestError {
+        let (size, limit) = (len as u64, self.max_request_size);
+        RequestError::TooLarge { what: "a request", size, limit, setting: MAX_REQUEST_SIZE }
+    }
+}
+
+/// A request's type and its application, which every request names first.
+fn heading(mut message: &[u8]) -> Result<(&'static MessageDescriptor, String), RequestError> {
+    let id = i8::decode(&mut message)?.cast_unsigned();
+    let Some(descriptor) = MESSAGES.iter().find(|descriptor| descriptor.id == id) else {
+        return Err(RequestError::Invalid(format!("Unknown message type: {}", id.cast_signed())));
+    };
+    if id == UploadBlock::ID || descriptor.fields[0].name != "app_id" {
+        return Err(RequestError::Invalid(format!("Unexpected message: {}", descriptor.name)));
+    }
+    let len = i32::decode(&mut &*message)?;
+    check_len("an application or executor id", len.max(0) as usize, MAX_ID_LEN)?;
+    Ok((descriptor, String::decode(&mut message)?))
+}
+
+/// The memory that decoding these fields takes, found without allocating any.
+fn decoded_size(descriptor: &MessageDescriptor, mut fields: &[u8]) -> u64 {
+    let mut size = 0;
+    // The decoder fails at the same place, and has the better words for it.
+    let _ = (descriptor.fields.iter())
+        .try_for_each(|field| measure(field.field_type, &mut fields, &mut size));
+    size as u64
+}
+
+/// Steps over one value, and adds what it would hold on the heap to `size`.
+fn measure(of: FieldType, input: &mut &[u8], size: &mut usize) -> Result<(), DecodeError> {
+    let allocation = |len: usize| len.next_multiple_of(ALLOCATION_OVERHEAD) + ALLOCATION_OVERHEAD;
+    // No more of them than the input has room for.
+    let count = |input: &mut &[u8], each: usize| {
+        Ok((i32::decode(input)?.max(0) as usize).min(input.len() / each))
+    };
+    match of {
+        FieldType::I32 => drop(i32::decode(input)?),
+        FieldType::I64 => drop(i64::decode(input)?),
+        FieldType::Array(item @ (FieldType::I32 | FieldType::I64)) => {
+            let width = if *item == FieldType::I32 { 4 } else { 8 };
+            let len = count(input, width)? * width;
+            *size += allocation(len);
+            input.advance(len);
+        }
+        FieldType::Array(item) => {
+            let items = count(input, 4)?;
+            *size += allocation(items * size_of::<Vec<u8>>());
+            (0..items).try_for_each(|_| measure(*item, input, size))?;
+        }
+        FieldType::String => {
+            let len = count(input, 1)?;
+            // A byte that is not UTF-8 becomes three, in a buffer that grows by doubling.
+            *size += allocation(if str::from_utf8(&input[..len]).is_ok() { len } else { 4 * len });
+            input.advance(len);
+        }
+        _ => drop(i8::decode(input)?),
+    }
+    Ok(())
+}
+
+/// Does all the work that takes as long as a request's lists are.
+fn digest(message: BlockTransferMessage) -> Result<Request, RequestError> {
+    use BlockTransferMessage as Message;
+
+    let checked = |id: String| check_id(&id).map(|()| id);
+    Ok(match message {
+        Message::FetchShuffleBlocks(request) => Request::Open {
+            blocks: BlockList::from_request(&request)?,
+            exec_id: checked(request.exec_id)?,
+        },
+        Message::OpenBlocks(request) => Request::Open {
+            blocks: BlockList::from_ids(&request.block_ids)?,
+            exec_id: checked(request.exec_id)?,
+        },
+        Message::RemoveBlocks(request) => {
+            Request::Remove { exec_id: checked(request.exec_id)?, names: request.block_ids }
+        }
+        Message::GetLocalDirsForExecutors(request) => {
+            Request::LocalDirs { exec_ids: distinct(request.exec_ids)? }
+        }
+        Message::RegisterExecutor(request) => {
+            check_id(&request.exec_id)?;
+            Request::Register(request)
+        }
+        Message::DiagnoseCorruption(request) => {
+            check_id(&request.exec_id)?;
+            Request::Diagnose(request)
+        }
+        _ => return Err(RequestError::Push),
+    })
+}
+
+/// After an executor has been decommissioned, Spark names the one that took its blocks twice.
+fn distinct(exec_ids: Vec<String>) -> Result<Vec<String>, RequestError> {
+    let mut seen = HashSet::new();
+    let mut is_first = Vec::with_capacity(exec_ids.len());
+    for exec_id in &exec_ids {
+        check_id(exec_id)?;
+        if exec_id == PUSH_MERGER {
+            return Err(RequestError::Push);
+        }
+        is_first.push(seen.insert(exec_id));
+    }
+    Ok(exec_ids.into_iter().zip(is_first).filter_map(|(id, first)| first.then_some(id)).collect())
+}
+
+pub(super) fn check_id(id: &str) -> Result<(), RequestError> {
+    check_len("an application or executor id", id.len(), MAX_ID_LEN)
+}
+
+pub(super) fn check_len(what: &'static str, size: usize, limit: usize) -> Result<(), RequestError> {
+    if size > limit {
+        let (size, limit) = (size as u64, limit as u64);
+        return Err(RequestError::TooLarge { what, size, limit, setting: "not configurable" });
+    }
+    Ok(())
+}

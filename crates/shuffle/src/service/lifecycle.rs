@@ -1,0 +1,317 @@
+//! Starting a service, by itself or in place of another, and stopping it.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use emberwire_auth::{Secret, SecretKeyHolder, Security};
+use emberwire_transport::{
+    ConfError, DiskPool, OneForOneStreamManager, SparkConf, TransportConf, TransportContext,
+    TransportServer,
+};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::admin::protocol::SecretChange;
+use super::conf::{ServiceConf, USE_SHARED_SECRET};
+use super::error::StateError;
+use super::handler::BlockHandler;
+use super::handover::Taking;
+use super::shared::Shared;
+use super::store::{AdminSocket, Home};
+use super::tenure::Replaced;
+use super::{admin, http, operations, upkeep};
+
+/// How long a connection of a replaced service must be quiet before it is closed.
+const QUIET: Duration = Duration::from_secs(1);
+/// How long a shutdown waits for a store whose disk does not answer.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The external shuffle service of one host.
+///
+/// It keeps the registry, answers on the admin socket and expires registrations, until it is
+/// shut down or dropped. To serve Spark, make a [`TransportContext`] with its
+/// [`handler`](Self::handler) and its [`security`](Self::security), and let it
+/// [`listen`](Self::listen).
+#[derive(Debug)]
+pub struct ShuffleService {
+    handler: BlockHandler,
+    /// These end by themselves once the service has been replaced.
+    listening: JoinSet<()>,
+    upkeep: JoinSet<()>,
+}
+
+/// A service that is about to take the place of a running one. Until it does, it has changed
+/// nothing, and dropping it lets the other go on.
+#[derive(Debug)]
+pub struct Successor {
+    service: ShuffleService,
+    taking: Taking,
+}
+
+impl ShuffleService {
+    /// Locks the state directory, and loads what is stored.
+    ///
+    /// `transport` gives the number of disk threads and the limits on open streams.
+    ///
+    /// # Errors
+    ///
+    /// If the state is in use, damaged or from a newer release, or no state directory can be made.
+    /// It is never deleted.
+    ///
+    /// # Cancel safety
+    ///
+    /// Nothing is lost, but the state stays locked until the loading has finished.
+    pub async fn open(conf: ServiceConf, transport: &TransportConf) -> Result<Self, StateError> {
+        let transport = transport.clone();
+        let load = move || {
+            let (home, state) = Home::find(&conf)?;
+            let service = Self::new(conf, &transport, home.path().into());
+            service.shared().registry.restore(state);
+            Ok((service, home))
+        };
+        let (mut service, home) = DiskPool::new(1).run(load).await?;
+        service.start(home, None)?;
+        Ok(service)
+    }
+
+    /// Prepares to replace the service that runs on the same state directory. If none does, this
+    /// gives `None`, and [`open`](Self::open) is the way to start.
+    ///
+    /// # Errors
+    ///
+    /// If that service cannot hand over, as release 0.1.0 cannot, or keeps its state in a newer
+    /// format.
+    pub async fn replace(
+        conf: ServiceConf,
+        transport: &TransportConf,
+    ) -> Result<Option<Successor>, StateError> {
+        let taking = Taking::begin(&conf).await.map_err(|error| StateError::Replace {
+            path: conf.state_dir.clone(),
+            reason: error.to_string(),
+        })?;
+        Ok(taking.map(|taking| {
+            let service = Self::new(conf, transport, taking.offer.state_dir.clone().into());
+            Successor { service, taking }
+        }))
+    }
+
+    /// What answers executors and reducers.
+    pub fn handler(&self) -> BlockHandler {
+        self.handler.clone()
+    }
+
+    /// The bootstraps that `spark` asks for, with this service's [`secrets`](Self::secrets).
+    ///
+    /// # Errors
+    ///
+    /// As for [`Security::from_spark`], and if
+    /// [`use_shared_secret`](ServiceConf::use_shared_secret) is off without `spark.authenticate`.
+    pub fn security(&self, spark: &SparkConf) -> Result<Security, ConfError> {
+        let Shared { keyring, conf, .. } = &**self.shared();
+        let security = Security::from_spark_with_secrets(spark, keyring.clone())?;
+        match (security.authenticates(), conf.use_shared_secret) {
+            (true, true) => keyring.configure(Some(Security::shared_secret(spark)?)),
+            (true, false) => keyring.configure(None),
+            (false, true) => {}
+            (false, false) => {
+                let reason = "it is false, but without spark.authenticate anyone could connect";
+                return Err(ConfError::new(USE_SHARED_SECRET, reason));
+            }
+        }
+        Ok(security)
+    }
+
+    /// The secrets for a server's bootstrap: those that have been [set](Self::set_secret), and
+    /// `shared` for the applications that have none. A later call changes `shared` for all holders.
+    pub fn secrets(&self, shared: Option<Secret>) -> impl SecretKeyHolder + use<> {
+        self.shared().keyring.configure(shared);
+        self.shared().keyring.clone()
+    }
+
+    /// Makes a secret valid, and says whether the change is on disk. If it is not, it counts all
+    /// the same, and is written once the disk allows.
+    ///
+    /// # Errors
+    ///
+    /// If the secret is empty, the registry is full, or no server uses the service's
+    /// [`secrets`](Self::secrets). A shared secret needs a configured one.
+    pub async fn set_secret(&self, change: SecretChange) -> io::Result<bool> {
+        operations::set_secret(self.shared(), change).await.map_err(io::Error::other)
+    }
+
+    /// Serves Spark on `listener`, and keeps it for a [`Successor`]. It gives the address.
+    ///
+    /// # Errors
+    ///
+    /// As for [`TransportContext::listen`].
+    pub fn listen(
+        &mut self,
+        context: &TransportContext,
+        listener: TcpListener,
+    ) -> io::Result<SocketAddr> {
+        let copy = listener.as_fd().try_clone_to_owned()?;
+        let server = context.listen(listener)?;
+        let address = server.local_addr();
+        self.shared().listeners.lock().shuffle.push(copy.into());
+        self.adopt(server);
+        Ok(address)
+    }
+
+    /// Takes over a server, so that its connections show in the metrics and end with the service.
+    /// Its socket cannot be handed to a successor: use [`listen`](Self::listen) for that.
+    pub fn adopt(&mut self, server: TransportServer) {
+        self.shared().servers.lock().push(server);
+    }
+
+    /// The metrics, in the OpenMetrics text format that Prometheus reads.
+    pub fn metrics(&self) -> String {
+        self.shared().metrics_text()
+    }
+
+    /// Starts to answer `GET /metrics` and `GET /healthz` on `listener`.
+    pub fn serve_metrics(&mut self, listener: TcpListener) {
+        match listener.as_fd().try_clone_to_owned() {
+            Ok(copy) => self.shared().listeners.lock().metrics.push(copy.into()),
+            Err(error) => tracing::warn!(%error, "cannot keep the metrics port for a successor"),
+        }
+        self.listening.spawn(http::serve(listener, self.shared().clone()));
+    }
+
+    /// Waits until a successor has taken over. Call [`retire`](Self::retire) then. Cancel safe.
+    ///
+    /// From then on this service writes nothing, and asks the successor about every request.
+    pub async fn replaced(&self) -> Replaced {
+        self.shared().tenure.replaced().await
+    }
+
+    /// Stops accepting, goes on serving the connections that it has, and closes each once it has
+    /// been quiet for a second. It gives whether all had ended within `deadline`.
+    pub async fn retire(mut self, deadline: Duration) -> bool {
+        let retire = |server: TransportServer| server.shutdown(deadline.max(QUIET));
+        let retiring: JoinSet<_> = self.take_servers().into_iter().map(retire).collect();
+        let others =
+            timeout(deadline, async { while self.listening.join_next().await.is_some() {} });
+        let (servers, others) = tokio::join!(retiring.join_all(), others);
+        others.is_ok() && !servers.contains(&false)
+    }
+
+    /// Gives the requests that adopted servers have taken `grace` to finish, then stops, and
+    /// releases the state so that another service can open it at once. If the state's disk hangs,
+    /// it gives up on that after 10 s.
+    ///
+    /// Clients see their connections close, which they retry. No stored registration is lost if
+    /// this is never called, or not awaited to its end.
+    pub async fn shutdown(mut self, grace: Duration) {
+        let draining: JoinSet<_> =
+            self.take_servers().into_iter().map(|server| server.shutdown(grace)).collect();
+        draining.join_all().await;
+        self.shared().tenure.close();
+        self.listening.shutdown().await;
+        self.upkeep.shutdown().await;
+        self.shared().keeper.stop();
+        let _ = timeout(CLOSE_TIMEOUT, self.shared().keeper.ended()).await;
+    }
+
+    fn new(conf: ServiceConf, transport: &TransportConf, state_dir: PathBuf) -> Self {
+        let shared = Arc::new(Shared::new(conf, transport, state_dir));
+        let streams = Arc::new(OneForOneStreamManager::new(transport));
+        let (listening, upkeep) = Default::default();
+        Self { handler: BlockHandler { shared, streams }, listening, upkeep }
+    }
+
+    /// Starts the tasks, once the registry has been filled.
+    fn start(&mut self, home: Home, socket: Option<AdminSocket>) -> Result<(), StateError> {
+        let shared = self.shared().clone();
+        let (state_dir, roots) = (&shared.state_dir, &shared.conf.roots);
+        let (applications, executors) = shared.registry.counts();
+        tracing::info!(?state_dir, ?roots, applications, executors, "loaded the registry");
+
+        let (sender, sockets) = mpsc::unbounded_channel();
+        socket.map(|socket| sender.send(socket));
+        shared.keeper.start(home, sender).map_err(StateError::io(state_dir))?;
+        self.listening.spawn(admin::server::serve(sockets, shared.clone()));
+        self.upkeep.spawn(upkeep::close_files(shared.clone()));
+        self.upkeep.spawn(upkeep::expire_executors(shared.clone()));
+        self.upkeep.spawn(upkeep::watch_store(shared));
+        Ok(())
+    }
+
+    fn shared(&self) -> &Arc<Shared> {
+        &self.handler.shared
+    }
+
+    /// The ports close as soon as these servers let go of them.
+    fn take_servers(&self) -> Vec<TransportServer> {
+        self.shared().listeners.lock().shuffle.clear();
+        std::mem::take(&mut self.shared().servers.lock())
+    }
+}
+
+impl Drop for ShuffleService {
+    fn drop(&mut self) {
+        self.take_servers();
+        let shared = self.shared();
+        *shared.listeners.lock() = Default::default();
+        shared.tenure.close();
+        shared.keeper.stop();
+    }
+}
+
+impl Successor {
+    /// The service to be, from which to take its handler and its security. It is empty so far.
+    pub fn service(&self) -> &ShuffleService {
+        &self.service
+    }
+
+    /// The sockets on which the running service serves Spark. Have the new one
+    /// [`listen`](ShuffleService::listen) on them as soon as it has taken over.
+    ///
+    /// # Errors
+    ///
+    /// If they cannot be copied.
+    pub fn listeners(&self) -> io::Result<Vec<TcpListener>> {
+        self.taking.shuffle_sockets.iter().map(watch).collect()
+    }
+
+    /// The same for [`serve_metrics`](ShuffleService::serve_metrics).
+    ///
+    /// # Errors
+    ///
+    /// If they cannot be copied.
+    pub fn metrics_listeners(&self) -> io::Result<Vec<TcpListener>> {
+        self.taking.metrics_sockets.iter().map(watch).collect()
+    }
+
+    /// Takes the state, with the parts that are not stored, and makes the running service retire.
+    /// Do all that can fail first.
+    ///
+    /// # Errors
+    ///
+    /// If one of the two authenticates and the other does not, if running applications would be
+    /// locked out by another shared secret, or if the exchange breaks off. The other then goes on.
+    ///
+    /// # Cancel safety
+    ///
+    /// If this is dropped in its last step, neither service is left.
+    pub async fn take_over(self) -> Result<ShuffleService, StateError> {
+        let Self { mut service, taking } = self;
+        let shared = service.shared();
+        let (home, socket) = taking.finish(shared).await.map_err(|error| StateError::Replace {
+            path: shared.state_dir.clone(),
+            reason: error.to_string(),
+        })?;
+        service.start(home, socket)?;
+        Ok(service)
+    }
+}
+
+/// A copy of an inherited socket, which is non-blocking already, for the current runtime.
+fn watch(socket: &std::net::TcpListener) -> io::Result<TcpListener> {
+    TcpListener::from_std(socket.try_clone()?)
+}

@@ -1,0 +1,172 @@
+//! The changes to the state, whoever asks for them.
+//!
+//! Each is made in memory, and then waits a short while to be stored. A service that has been
+//! replaced forwards it to its successor instead.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::admin::protocol::{Ended, Executors, Registration, Request, SecretChange, Verdict};
+use super::application::Application;
+use super::directories;
+use super::error::RequestError;
+use super::executor::Executor;
+use super::gate::check_id;
+use super::removal::Protected;
+use super::shared::Shared;
+
+/// The least time between two warnings of a refused registration.
+const WARNING_INTERVAL: Duration = Duration::from_secs(5);
+/// So many of the longest ids fit into one request to a successor.
+const IDS_PER_LOOK_UP: usize = 256;
+
+pub(super) async fn register(
+    shared: &Arc<Shared>,
+    registration: Registration,
+) -> Result<(), RequestError> {
+    if !shared.tenure.has_ended() {
+        let Registration { app_id, exec_id, .. } = &registration;
+        let registered = register_here(shared, &registration).await.inspect_err(|error| {
+            shared.metrics.refused_registrations.inc();
+            let mut last = shared.last_refusal.lock();
+            if last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
+                *last = Some(Instant::now());
+                tracing::warn!(?app_id, ?exec_id, %error, "refused an executor");
+            }
+        });
+        if registered? {
+            tracing::info!(?app_id, ?exec_id, "registered an executor");
+            return Ok(());
+        }
+    }
+    match shared.forward(&Request::Register(registration)).await? {
+        Verdict::Registered => Ok(()),
+        Verdict::Refused(reason) => Err(RequestError::Invalid(reason)),
+        Verdict::TryAgain(reason) => Err(RequestError::Overloaded(reason)),
+    }
+}
+
+/// Gives false if the service was replaced while it checked the directories.
+async fn register_here(
+    shared: &Arc<Shared>,
+    registration: &Registration,
+) -> Result<bool, RequestError> {
+    let Registration { app_id, exec_id, local_dirs, sub_dirs, shuffle_manager } = registration;
+    let application = shared.registry.application_or_strangers(app_id);
+    let mut dirs = Vec::with_capacity(local_dirs.len());
+    for dir in local_dirs {
+        dirs.push(directories::admit(shared, &application, app_id, dir).await?);
+    }
+    let executor = Arc::new(Executor::new(exec_id, dirs, *sub_dirs, shuffle_manager));
+    let Some(held) = shared.tenure.hold().await? else { return Ok(false) };
+    shared.registry.register(app_id, executor)?;
+    drop(held);
+    shared.keeper.stored().await;
+    Ok(true)
+}
+
+/// Gives whether the change is on disk.
+pub(super) async fn set_secret(
+    shared: &Shared,
+    change: SecretChange,
+) -> Result<bool, RequestError> {
+    let app_id = change.app_id.clone();
+    app_id.as_deref().map(check_id).transpose()?;
+    let Some(held) = shared.tenure.hold().await? else {
+        return shared.forward(&Request::SetSecret(change)).await;
+    };
+    shared.keyring.apply(change)?;
+    drop(held);
+    match app_id {
+        Some(app_id) => tracing::info!(?app_id, "set an application's secret"),
+        None => tracing::info!("set the shared secret"),
+    }
+    Ok(shared.keeper.stored().await)
+}
+
+pub(super) async fn end(
+    shared: &Shared,
+    app_id: String,
+    delete_files: bool,
+) -> Result<Option<Ended>, RequestError> {
+    let Some(held) = shared.tenure.hold().await? else {
+        return shared.forward(&Request::End { app_id, delete_files }).await;
+    };
+    let Some(application) = shared.registry.end(&app_id) else { return Ok(None) };
+    drop(held);
+    let mut ended = Ended { executors: application.summary().executors, ..Ended::default() };
+    tracing::info!(?app_id, executors = ended.executors, "ended an application");
+    shared.keeper.stored().await;
+    if delete_files {
+        delete_dirs(shared, application, &mut ended).await;
+    }
+    Ok(Some(ended))
+}
+
+async fn delete_dirs(shared: &Shared, application: Arc<Application>, ended: &mut Ended) {
+    let (mut roots, mut state_dirs) = (shared.conf.roots.clone(), shared.conf.state_dirs());
+    for dir in roots.iter_mut().chain(&mut state_dirs) {
+        *dir = directories::resolve(shared, &application, dir).await;
+    }
+    state_dirs.push(shared.state_dir.clone());
+    let protected = Protected { roots, state_dirs, applications: shared.registry.applications() };
+    let judged = application.clone();
+    for (dir, reason) in application.share.lists.run(move || protected.judge(&judged)).await {
+        let deleted = match reason {
+            Some(reason) => Err(reason),
+            None => directories::delete(shared, &application, &dir).await,
+        };
+        match deleted {
+            Ok(()) => ended.deleted += 1,
+            Err(reason) => ended.kept.push((dir.display().to_string(), reason)),
+        }
+    }
+    let (app_id, deleted, kept) = (&application.id, ended.deleted, ended.kept.len());
+    tracing::info!(?app_id, deleted, kept, "deleted an application's directories");
+}
+
+/// Drops the registrations whose directories have been gone for `grace`, and counts them.
+pub(super) async fn expire(shared: &Shared, grace: Duration, now: Instant) -> usize {
+    let mut expired = 0;
+    for application in shared.registry.applications() {
+        for executor in application.executors() {
+            let mut all_missing = true;
+            for dir in &executor.dirs {
+                all_missing =
+                    all_missing && directories::is_missing(shared, &application, dir.path()).await;
+            }
+            if executor.note_look(all_missing, now).is_some_and(|gone| gone >= grace) {
+                let Ok(Some(_held)) = shared.tenure.hold().await else { return expired };
+                expired += usize::from(shared.registry.unregister(&application.id, &executor));
+            }
+        }
+    }
+    if expired > 0 {
+        shared.keeper.stored().await;
+    }
+    expired
+}
+
+/// In a service that has been replaced, makes the registry say about these executors what the
+/// successor's says now, up to the first that it does not know. Elsewhere this does nothing.
+pub(super) async fn refresh(
+    shared: &Shared,
+    app_id: &str,
+    exec_ids: &[String],
+) -> Result<(), RequestError> {
+    if !shared.tenure.has_ended() {
+        return Ok(());
+    }
+    for exec_ids in exec_ids.chunks(IDS_PER_LOOK_UP) {
+        let request = Request::LookUp { app_id: app_id.into(), exec_ids: exec_ids.into() };
+        let current: Executors = Box::pin(shared.forward(&request)).await?;
+        let all_known = current.iter().all(Option::is_some);
+        for (exec_id, current) in exec_ids.iter().zip(current) {
+            shared.registry.mirror(app_id, exec_id, current);
+        }
+        if !all_known {
+            break;
+        }
+    }
+    Ok(())
+}

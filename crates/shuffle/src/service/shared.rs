@@ -1,0 +1,118 @@
+//! What all connections and tasks of a service work on.
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use emberwire_transport::{TransportConf, TransportServer};
+use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
+use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
+
+use super::admin::client::AdminClient;
+use super::admin::protocol::Request;
+use super::conf::{MAX_BLOCK_LIST_SIZE, ServiceConf};
+use super::disk::{Cache, Confinement, Disk};
+use super::error::RequestError;
+use super::gate::Gate;
+use super::metrics::Metrics;
+use super::quota::Quota;
+use super::registry::Registry;
+use super::secrets::Keyring;
+use super::share::Shares;
+use super::store::{AdminSocket, Keeper};
+use super::tenure::Tenure;
+
+/// Requests that a replaced service has open with its successor, which takes 32 in all.
+const MAX_FORWARDED: usize = 16;
+
+#[derive(Debug)]
+pub(super) struct Shared {
+    pub(super) conf: ServiceConf,
+    /// The state directory in use, with links resolved.
+    pub(super) state_dir: PathBuf,
+    pub(super) gate: Gate,
+    pub(super) registry: Arc<Registry>,
+    pub(super) keyring: Arc<Keyring>,
+    pub(super) keeper: Keeper,
+    pub(super) tenure: Tenure,
+    pub(super) disk: Disk,
+    pub(super) block_lists: Quota,
+    pub(super) metrics: Arc<Metrics>,
+    /// Their handlers refer back to this, so the service takes them out when it ends.
+    pub(super) servers: Mutex<Vec<TransportServer>>,
+    pub(super) listeners: Mutex<Listeners>,
+    /// When a refused registration was last logged.
+    pub(super) last_refusal: Mutex<Option<Instant>>,
+    forwarding: Semaphore,
+}
+
+/// Copies of the listening sockets, for a successor.
+#[derive(Debug, Default)]
+pub(super) struct Listeners {
+    pub(super) shuffle: Vec<TcpListener>,
+    pub(super) metrics: Vec<TcpListener>,
+    pub(super) admin: Option<AdminSocket>,
+}
+
+impl Shared {
+    /// With an empty registry, and nothing started.
+    pub(super) fn new(conf: ServiceConf, transport: &TransportConf, state_dir: PathBuf) -> Self {
+        let metrics = Arc::new(Metrics::new());
+        let shares = Shares::new(transport.disk_threads());
+        let registry = Arc::new(Registry::new(conf.max_registry_size, shares, metrics.clone()));
+        let confinement = Confinement {
+            roots: conf.roots.clone(),
+            state_dir: state_dir.clone(),
+            require_app_id: conf.require_app_id_in_path,
+            verify_at_read: conf.verify_block_paths,
+        };
+        let spare_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2;
+        let max_files = spare_files.min(conf.max_cached_files as u64) as usize;
+        Self {
+            gate: Gate::new(&conf, registry.clone()),
+            keyring: Arc::new(Keyring::new(registry.clone())),
+            keeper: Keeper::new(registry.clone(), metrics.clone()),
+            tenure: Tenure::default(),
+            disk: Disk { confinement, cache: Cache::new(max_files, conf.index_cache_size) },
+            block_lists: Quota::new("a block list", MAX_BLOCK_LIST_SIZE, conf.max_block_list_size),
+            servers: Mutex::default(),
+            listeners: Mutex::default(),
+            last_refusal: Mutex::default(),
+            forwarding: Semaphore::new(MAX_FORWARDED),
+            conf,
+            state_dir,
+            registry,
+            metrics,
+        }
+    }
+
+    /// Puts a request to the service that has the state now. If that cannot be reached, clients are
+    /// made to retry.
+    pub(super) async fn forward<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+    ) -> Result<T, RequestError> {
+        let _place = self.forwarding.acquire().await;
+        AdminClient::new(&self.state_dir).call(request).await.map_err(|error| {
+            RequestError::Overloaded(format!("asking the service's successor failed: {error}"))
+        })
+    }
+
+    pub(super) fn metrics_text(&self) -> String {
+        let (metrics, (applications, executors)) = (&self.metrics, self.registry.counts());
+        metrics.applications.set(applications as i64);
+        metrics.executors.set(executors as i64);
+        metrics.registry_bytes.set(self.registry.size() as i64);
+        metrics.state_at_risk.set(self.keeper.trouble().is_some().into());
+        metrics.block_list_bytes.set(self.block_lists.held() as i64);
+        metrics.decoded_bytes.set(self.gate.decoded.held() as i64);
+        metrics.cached_files.set(self.disk.cache.files() as i64);
+        metrics.cache_bytes.set(self.disk.cache.size() as i64);
+        let servers: Vec<_> = self.servers.lock().iter().map(TransportServer::stats).collect();
+        metrics.copy_from(&servers);
+        metrics.encode()
+    }
+}

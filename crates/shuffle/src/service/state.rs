@@ -1,0 +1,140 @@
+//! What the service must remember, as plain data: the form in which it is stored and handed over.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use emberwire_auth::{Accepted, Secret};
+use serde::{Deserialize, Serialize};
+
+use super::executor::Executor;
+
+/// All of a service's state, or a part of it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct State {
+    pub(super) applications: BTreeMap<Arc<str>, ApplicationState>,
+    pub(super) shared_secrets: Option<SharedSecrets>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct ApplicationState {
+    pub(super) attempt: Option<i32>,
+    /// If this is present, the shared secret does not open the application.
+    pub(super) secrets: Option<Secrets>,
+    /// Of two with the same id, the later one counts.
+    pub(super) executors: Vec<Arc<Executor>>,
+}
+
+/// The secrets that are valid, newest first: at most two. There are none after a restart, if they
+/// were not to be stored.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Secrets(Vec<HeldSecret>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct HeldSecret {
+    #[serde(with = "exposed")]
+    pub(super) secret: Secret,
+    /// Whether it may be written to disk.
+    pub(super) store: bool,
+}
+
+/// What an operator has put in place of the configured shared secret.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct SharedSecrets {
+    /// The fingerprint of the configured one, which shows when the settings have moved on.
+    pub(super) replaces: String,
+    pub(super) secrets: Secrets,
+}
+
+/// The part of the state that is secret.
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct AllSecrets {
+    pub(super) applications: BTreeMap<Arc<str>, Secrets>,
+    pub(super) shared: Option<SharedSecrets>,
+}
+
+/// One step from a state to the next, apart from the values of secrets.
+#[derive(Debug)]
+pub(super) enum Change {
+    PutApplication { app_id: Arc<str>, attempt: Option<i32>, has_secret: bool },
+    DropApplication(Arc<str>),
+    PutExecutor(Arc<str>, Arc<Executor>),
+    DropExecutor(Arc<str>, Arc<str>),
+}
+
+/// What brings a store up to date.
+#[derive(Debug)]
+pub(super) enum Batch {
+    /// The steps since the last batch, and the secrets if any of them changed.
+    Changes(Vec<Change>, Option<AllSecrets>),
+    /// For a store that may hold anything.
+    Everything(State),
+}
+
+impl State {
+    /// Adds `newer`, which wins where both have the same executor or secret.
+    pub(super) fn absorb(&mut self, newer: Self) {
+        self.shared_secrets = newer.shared_secrets.or(self.shared_secrets.take());
+        for (app_id, newer) in newer.applications {
+            let app = self.applications.entry(app_id).or_default();
+            app.attempt = app.attempt.max(newer.attempt);
+            app.secrets = newer.secrets.or(app.secrets.take());
+            app.executors.extend(newer.executors);
+        }
+    }
+
+    pub(super) fn secrets(&self) -> AllSecrets {
+        let applications = self.applications.iter();
+        let own = applications.filter_map(|(id, app)| Some((id.clone(), app.secrets.clone()?)));
+        AllSecrets { applications: own.collect(), shared: self.shared_secrets.clone() }
+    }
+}
+
+impl Secrets {
+    /// Makes `new` valid, and withdraws the others: with `keep_last`, all but the newest.
+    pub(super) fn set(&mut self, new: HeldSecret, keep_last: bool) {
+        self.0.retain(|held| held.secret != new.secret);
+        self.0.truncate(keep_last.into());
+        self.0.insert(0, new);
+    }
+
+    pub(super) fn contains(&self, secret: &Secret) -> bool {
+        self.0.iter().any(|held| held.secret == *secret)
+    }
+
+    pub(super) fn accepted(&self) -> Accepted {
+        match &self.0[..] {
+            [] => Accepted::NotYet,
+            [only] => Accepted::One(only.secret.clone()),
+            [new, old, ..] => Accepted::Either(new.secret.clone(), old.secret.clone()),
+        }
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        self.0.iter().map(|held| held.secret.expose().len() as u64).sum()
+    }
+}
+
+impl AllSecrets {
+    /// Leaves out the values that may not be written: all of them, unless `any`.
+    pub(super) fn storable(mut self, any: bool) -> Self {
+        let shared = self.shared.iter_mut().map(|shared| &mut shared.secrets);
+        for secrets in self.applications.values_mut().chain(shared) {
+            secrets.0.retain(|held| any && held.store);
+        }
+        self
+    }
+}
+
+/// A [`Secret`] as its text.
+mod exposed {
+    use emberwire_auth::Secret;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(secret: &Secret, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(secret.expose())
+    }
+
+    pub(super) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Secret, D::Error> {
+        String::deserialize(from).map(Secret::new)
+    }
+}
