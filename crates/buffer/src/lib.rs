@@ -16,12 +16,14 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+mod atomic;
 mod error;
 mod managed;
 mod map;
 mod segment;
 mod sys;
 
+pub use atomic::AtomicFile;
 pub use bytes;
 pub use error::Error;
 pub use managed::{ManagedBuffer, Reader};

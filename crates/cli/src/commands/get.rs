@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use emberwire::DiskPool;
+use emberwire::buffer::AtomicFile;
 
 use crate::settings::ClientArgs;
-use crate::transfer::{Partial, SaveError, progress_bar, save};
+use crate::transfer::{SaveError, progress_bar, save};
 use crate::url::Url;
 use crate::{exit, runtime};
 
@@ -62,7 +63,7 @@ fn default_name(path: &str) -> Option<PathBuf> {
 }
 
 enum Output {
-    Replace(Partial),
+    Replace(AtomicFile),
     /// Standard output, a device or a pipe: written as the bytes come, and never replaced.
     Direct(Arc<File>),
 }
@@ -75,7 +76,9 @@ impl Output {
             // Opening a pipe waits for its reader, and signals must be seen meanwhile.
             tokio::fs::OpenOptions::new().write(true).open(path).await?.into_std().await
         } else {
-            return Partial::create(path).map(Self::Replace);
+            // A link to a file stays, and that file is replaced.
+            let target = path.canonicalize().unwrap_or_else(|_| path.into());
+            return AtomicFile::create(target).map(Self::Replace);
         };
         Ok(Self::Direct(Arc::new(file)))
     }

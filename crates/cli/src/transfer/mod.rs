@@ -1,7 +1,5 @@
 //! Moving a body from a connection into a file.
 
-mod partial;
-
 use std::fs::File;
 use std::io::{self, IoSlice, Write};
 use std::sync::Arc;
@@ -10,7 +8,6 @@ use bytes::Bytes;
 use emberwire::{Body, DiskPool};
 use futures_util::FutureExt;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-pub(crate) use partial::Partial;
 
 use crate::exit::printable;
 

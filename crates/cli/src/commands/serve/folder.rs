@@ -9,17 +9,22 @@ use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
 
 use emberwire::FileSegment;
+use emberwire::buffer::AtomicFile;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, mkdirat, openat, statat};
 use rustix::io::Errno;
 
-use crate::transfer::Partial;
+/// How to open a folder only to name files in it, which on Linux needs no right to list it.
+#[cfg(target_os = "linux")]
+const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC).union(OFlags::PATH);
+#[cfg(not(target_os = "linux"))]
+const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
 #[derive(Debug)]
 pub(super) struct Folder(OwnedFd);
 
 impl Folder {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self(rustix::fs::open(path, Partial::FOLDER, Mode::empty())?))
+        Ok(Self(rustix::fs::open(path, FOLDER, Mode::empty())?))
     }
 
     /// Opens a regular file. This may wait for a disk.
@@ -33,7 +38,7 @@ impl Folder {
     }
 
     /// Starts a new file, and makes the folders above it. This may wait for a disk.
-    pub(super) fn create(&self, name: &Name) -> io::Result<Partial> {
+    pub(super) fn create(&self, name: &Name) -> io::Result<AtomicFile> {
         let mut parts = name.0.iter();
         let file_name = parts.next_back().ok_or(Errno::ISDIR)?;
         let mut folder = self.0.try_clone()?;
@@ -41,12 +46,12 @@ impl Folder {
         for part in parts {
             path.push(part);
             let made = mkdirat(&folder, part, Mode::from_raw_mode(0o777));
-            folder = self.resolve(&path, Partial::FOLDER).map_err(|error| match made {
+            folder = self.resolve(&path, FOLDER).map_err(|error| match made {
                 Err(cause) if error.kind() == io::ErrorKind::NotFound => cause.into(),
                 _ => error,
             })?;
         }
-        Partial::create_in(folder, file_name)
+        AtomicFile::create_in(folder, file_name)
     }
 
     fn resolve(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
@@ -65,7 +70,7 @@ impl Folder {
         let mut current = self.0.try_clone()?;
         let mut parts = path.iter().peekable();
         while let Some(part) = parts.next() {
-            let flags = if parts.peek().is_some() { Partial::FOLDER } else { flags };
+            let flags = if parts.peek().is_some() { FOLDER } else { flags };
             let next = openat(&current, part, flags | OFlags::NOFOLLOW, Mode::empty());
             // Systems disagree on the error that a link gives.
             current =
