@@ -83,8 +83,11 @@ impl Gate {
         if len as u64 > self.max_request_size {
             return Err(self.too_large(len));
         }
-        let (descriptor, app_id) = heading(&message)?;
-        let application = self.authorize(peer, &app_id)?;
+        let authorized = heading(&message).and_then(|(descriptor, app_id)| {
+            Ok((descriptor, self.authorize(peer, &app_id)?, app_id))
+        });
+        let (descriptor, application, app_id) =
+            authorized.map_err(|refusal| malformation(&message).unwrap_or(refusal))?;
         if descriptor.id == RegisterExecutor::ID {
             check_len("a registration", len, MAX_REGISTRATION_LEN)?;
         }
@@ -136,6 +139,12 @@ fn heading(mut message: &[u8]) -> Result<(&'static MessageDescriptor, String), R
     let len = i32::decode(&mut &*message)?;
     check_len("an application or executor id", len.max(0) as usize, MAX_ID_LEN)?;
     Ok((descriptor, String::decode(&mut message)?))
+}
+
+/// What is wrong with a short message. Its sender needs that more than a refusal that follows from it.
+fn malformation(message: &Bytes) -> Option<RequestError> {
+    let decode = || BlockTransferMessage::decode(&mut message.clone());
+    Some((message.len() <= MAX_INLINE_LEN).then(decode)?.err()?.into())
 }
 
 /// The memory that decoding these fields takes, found without allocating any.
