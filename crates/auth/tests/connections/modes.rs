@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use emberwire_auth::{AppSecrets, RequireEncryption, Secret, Security};
+use emberwire_auth::{Accepted, AppSecrets, RequireEncryption, Secret, SecretKeyHolder, Security};
 use emberwire_transport::{ErrorKind, ManagedBuffer, SparkConf};
 use tokio::time::Instant;
 
@@ -24,6 +24,34 @@ async fn every_mode_carries_every_kind_of_request() {
         let upload = ManagedBuffer::from(data.clone());
         assert_eq!(client.upload_stream("", upload).await.unwrap(), data);
         assert_eq!(peer.send_rpc("back").await.unwrap(), "back");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn either_of_two_secrets_opens_and_an_awaited_one_is_worth_a_retry() {
+    struct Fixed(Accepted);
+
+    impl SecretKeyHolder for Fixed {
+        fn secret_key(&self, _: &str) -> Option<Secret> {
+            None
+        }
+
+        fn accepted(&self, _: &str) -> Accepted {
+            self.0.clone()
+        }
+    }
+
+    let either = |first, second| Accepted::Either(Secret::new(first), Secret::new(second));
+    for mode in MODES {
+        let log_in = async |accepted| {
+            let security = Security::from_spark_with_secrets(&spark(mode), Fixed(accepted));
+            let server = End::with(mode, &security.unwrap());
+            connect(&End::new(mode), &server).await.0?.send_rpc("in").await
+        };
+        assert_eq!(log_in(either(SECRET, "other")).await.unwrap(), "in");
+        assert_eq!(log_in(either("other", SECRET)).await.unwrap(), "in");
+        assert_eq!(log_in(either("one", "other")).await.unwrap_err().kind(), ErrorKind::Handshake);
+        assert!(log_in(Accepted::NotYet).await.unwrap_err().is_retryable());
     }
 }
 

@@ -16,6 +16,7 @@ use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
+use rustix::process::geteuid;
 use tokio::time::timeout;
 
 use super::admin::channel::Channel;
@@ -78,6 +79,7 @@ fn offer(shared: &Shared) -> io::Result<(Offer, Vec<OwnedFd>)> {
     let offer = Offer {
         store_format: FORMAT_VERSION,
         state_dir: shared.state_dir.clone().into(),
+        user: geteuid().as_raw(),
         shuffle_sockets: listeners.shuffle.len(),
         authenticates: shared.keyring.is_in_use(),
         shared_secrets: shared.keyring.shared_fingerprints(),
@@ -155,6 +157,9 @@ impl Taking {
                 "its state has format version {}, and this release reads up to {FORMAT_VERSION}",
                 offer.store_format
             )));
+        }
+        if offer.user != geteuid().as_raw() {
+            return Err(io::Error::other(format!("it runs as another user, of id {}", offer.user)));
         }
         let mut sockets = sockets.into_iter().map(TcpListener::from);
         let shuffle_sockets = sockets.by_ref().take(offer.shuffle_sockets).collect();

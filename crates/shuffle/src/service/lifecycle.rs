@@ -85,8 +85,8 @@ impl ShuffleService {
     ///
     /// # Errors
     ///
-    /// If that service cannot hand over, as release 0.1.0 cannot, or keeps its state in a newer
-    /// format.
+    /// If that service cannot hand over, as release 0.1.0 cannot, runs as another user, or keeps
+    /// its state in a newer format.
     pub async fn replace(
         conf: ServiceConf,
         transport: &TransportConf,

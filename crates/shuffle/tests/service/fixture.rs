@@ -7,17 +7,18 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use emberwire_auth::Security;
+use emberwire_auth::{Secret, Security};
 use emberwire_protocol::shuffle::{FetchShuffleBlocks, StreamHandle};
 use emberwire_protocol::{Decodable, Encodable};
 use emberwire_shuffle::{
-    AdminClient, BlockClient, BlockId, ClientError, ExecutorShuffleInfo, ServiceConf,
-    ShuffleService,
+    AdminClient, BlockClient, BlockId, ClientError, ExecutorShuffleInfo, SecretChange, ServiceConf,
+    ShuffleService, StateError,
 };
 use emberwire_transport::{
     NoOpRpcHandler, SparkConf, TransportClient, TransportConf, TransportContext,
 };
 use tempfile::TempDir;
+use tokio::net::TcpListener;
 
 pub(crate) const APP: &str = "app-1";
 /// The id of every executor.
@@ -29,7 +30,7 @@ pub(crate) struct Host {
     pub(crate) conf: ServiceConf,
     /// The only root. Its parent is scratch space outside it.
     pub(crate) root: PathBuf,
-    spark: SparkConf,
+    pub(crate) spark: SparkConf,
     scratch: TempDir,
 }
 
@@ -49,8 +50,25 @@ impl Host {
     }
 
     pub(crate) async fn restart(self) -> Self {
+        self.restart_after(|_| {}).await
+    }
+
+    pub(crate) async fn restart_after(self, while_down: impl FnOnce(&ServiceConf)) -> Self {
         self.service.shutdown(Duration::ZERO).await;
+        while_down(&self.conf);
         Self::open(self.scratch, self.conf, self.spark).await
+    }
+
+    /// Has a successor take over, and gives the old service.
+    pub(crate) async fn replace(&mut self) -> Result<ShuffleService, StateError> {
+        let transport = TransportConf::from_spark(&self.spark, "shuffle").unwrap();
+        let successor = ShuffleService::replace(self.conf.clone(), &transport).await?.unwrap();
+        let context = server_context(successor.service(), &self.spark);
+        let listener = successor.listeners().unwrap().remove(0);
+        let mut service = successor.take_over().await?;
+        assert_eq!(service.listen(&context, listener).unwrap(), self.address);
+        self.service.replaced().await;
+        Ok(std::mem::replace(&mut self.service, service))
     }
 
     pub(crate) async fn stop(self) -> (ServiceConf, TempDir) {
@@ -61,12 +79,10 @@ impl Host {
     async fn open(scratch: TempDir, conf: ServiceConf, spark: SparkConf) -> Self {
         let transport = TransportConf::from_spark(&spark, "shuffle").unwrap();
         let mut service = ShuffleService::open(conf.clone(), &transport).await.unwrap();
-        let context = TransportContext::new(transport, service.handler());
-        let server = Security::from_spark(&spark).unwrap().apply(context).bind("127.0.0.1:0").await;
-        let server = server.unwrap();
-        let address = server.local_addr();
-        service.adopt(server);
-        Self { service, address, root: conf.roots[0].clone(), conf, spark, scratch }
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = service.listen(&server_context(&service, &spark), listener).unwrap();
+        let root = scratch.path().canonicalize().unwrap().join("root");
+        Self { service, address, root, conf, spark, scratch }
     }
 
     pub(crate) fn client(&self, app_id: &str) -> BlockClient {
@@ -78,7 +94,34 @@ impl Host {
     }
 
     pub(crate) fn admin(&self) -> AdminClient {
-        AdminClient::new(&self.conf.state_dir)
+        AdminClient::for_service(&self.conf)
+    }
+
+    /// Each application, as `ID:EXECUTORS`.
+    pub(crate) async fn listed(&self) -> Vec<String> {
+        let applications = self.admin().applications().await.unwrap();
+        applications.iter().map(|app| format!("{}:{}", app.app_id, app.executors)).collect()
+    }
+
+    pub(crate) async fn set_secret(&self, change: SecretChange) {
+        self.admin().set_secret(change).await.unwrap();
+        self.until_stored().await;
+    }
+
+    /// On a busy machine, a change may be acknowledged before it is stored.
+    pub(crate) async fn until_stored(&self) {
+        self.until_metric("state_at_risk", 0).await;
+    }
+
+    pub(crate) async fn log_in(
+        &self,
+        app_id: &str,
+        secret: &str,
+    ) -> Result<TransportClient, emberwire_transport::Error> {
+        let security = Security::from_spark_with_secrets(&self.spark, Secret::new(secret)).unwrap();
+        let context = TransportContext::new(TransportConf::default(), NoOpRpcHandler);
+        let factory = security.with_app_id(app_id).apply(context).client_factory();
+        factory.unmanaged_client(self.address).await
     }
 
     /// Registers an executor with two directories below the root.
@@ -94,9 +137,7 @@ impl Host {
     }
 
     pub(crate) fn metric(&self, series: &str) -> u64 {
-        let (text, name) = (self.service.metrics(), format!("emberwire_shuffle_{series} "));
-        let value = text.lines().find_map(|line| line.strip_prefix(&name));
-        value.unwrap_or_else(|| panic!("no {name}in:\n{text}")).parse().unwrap()
+        metric_of(&self.service, series)
     }
 
     /// Metrics give no event to wait on.
@@ -116,6 +157,17 @@ impl Host {
             TransportContext::new(TransportConf::default().with_max_retries(0), NoOpRpcHandler);
         Security::from_spark(&self.spark).unwrap().with_app_id(app_id).apply(context)
     }
+}
+
+fn server_context(service: &ShuffleService, spark: &SparkConf) -> TransportContext {
+    let transport = TransportConf::from_spark(spark, "shuffle").unwrap();
+    service.security(spark).unwrap().apply(TransportContext::new(transport, service.handler()))
+}
+
+pub(crate) fn metric_of(service: &ShuffleService, series: &str) -> u64 {
+    let (text, name) = (service.metrics(), format!("emberwire_shuffle_{series} "));
+    let value = text.lines().find_map(|line| line.strip_prefix(&name));
+    value.unwrap_or_else(|| panic!("no {name}in:\n{text}")).parse().unwrap()
 }
 
 pub(crate) struct Executor {

@@ -13,14 +13,7 @@ async fn ending_an_application_forgets_it_for_good_and_keeps_its_files() {
     executor.write_map(0, &["a"]);
     host.client(APP).register_executor("2", &executor.info).await.unwrap();
     host.executor("other").await;
-    let listed = async |host: &Host| {
-        let applications = host.admin().applications().await.unwrap();
-        applications
-            .iter()
-            .map(|app| format!("{}:{}", app.app_id, app.executors))
-            .collect::<Vec<_>>()
-    };
-    assert_eq!(listed(&host).await, ["app-1:2", "other:1"]);
+    assert_eq!(host.listed().await, ["app-1:2", "other:1"]);
 
     let connection = host.connect(APP).await;
     let stream = open(&connection, &request(APP, &[0], &[0])).await;
@@ -29,7 +22,7 @@ async fn ending_an_application_forgets_it_for_good_and_keeps_its_files() {
     assert_refused(connection.fetch_chunk(stream, 0).await, "not registered");
     assert!(!host.service.metrics().contains(APP));
     let host = host.restart().await;
-    assert_eq!(listed(&host).await, ["other:1"]);
+    assert_eq!(host.listed().await, ["other:1"]);
     assert!(executor.path("shuffle_0_0_0.data").exists());
 }
 

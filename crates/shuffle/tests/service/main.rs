@@ -1,12 +1,17 @@
 //! The service and the client together, on loopback and on real files.
 
 mod client;
+mod ending;
 mod faults;
 mod fetching;
 mod fixture;
 mod isolation;
 mod lifetime;
+mod lists;
 mod load;
 mod monitoring;
 mod paths;
 mod recovery;
+mod replacing;
+mod secrets;
+mod storing;

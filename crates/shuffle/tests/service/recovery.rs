@@ -121,6 +121,7 @@ async fn a_full_registry_refuses_only_newcomers() {
     let (executor, client) = (host.executor(APP).await, host.client(APP));
     let setting = "limit of 1600 (spark.emberwire.shuffle.maxRegistrySize)";
     assert_refused(client.register_executor("2", &executor.info).await, setting);
+    assert_eq!(host.metric("refused_registrations_total"), 1);
     client.register_executor(EXEC, &executor.info).await.unwrap();
     host.admin().end_application(APP).await.unwrap();
     client.register_executor("2", &executor.info).await.unwrap();

@@ -94,6 +94,8 @@ pub(in crate::service) type Executors = Vec<Option<Arc<Executor>>>;
 pub(in crate::service) struct Offer {
     pub(in crate::service) store_format: u32,
     pub(in crate::service) state_dir: OsString,
+    /// The owner of the state directory, whom a successor must run as.
+    pub(in crate::service) user: u32,
     /// How many of the sockets serve Spark. The rest serve metrics.
     pub(in crate::service) shuffle_sockets: usize,
     pub(in crate::service) authenticates: bool,

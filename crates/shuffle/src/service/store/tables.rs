@@ -271,3 +271,64 @@ fn explain<E: Into<redb::Error>>(path: &Path) -> impl Fn(E) -> StateError {
         (path, error) => StateError::Damaged { path, reason: error.to_string() },
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use parking_lot::Mutex;
+    use redb::BackendError;
+
+    use super::*;
+
+    /// A file in memory, with a copy of what it held after each write.
+    #[derive(Debug)]
+    struct Recorded(InMemoryBackend, Arc<Mutex<Vec<Vec<u8>>>>);
+
+    impl StorageBackend for Recorded {
+        fn len(&self) -> Result<u64, BackendError> {
+            self.0.len()
+        }
+
+        fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+            self.0.read(offset, out)
+        }
+
+        fn set_len(&self, len: u64) -> Result<(), BackendError> {
+            self.0.set_len(len)
+        }
+
+        fn sync_data(&self) -> Result<(), BackendError> {
+            Ok(())
+        }
+
+        fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+            self.0.write(offset, data)?;
+            let mut copy = vec![0; self.len()? as usize];
+            self.read(0, &mut copy)?;
+            self.1.lock().push(copy);
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_migration_that_is_killed_after_any_write_loses_nothing() {
+        let closed = include_bytes!("../../../tests/data/format-1-closed.redb");
+        let killed = include_bytes!("../../../tests/data/format-1-killed.redb");
+        for original in [&closed[..], killed] {
+            let (dir, copies) = (tempfile::tempdir().unwrap(), Arc::default());
+            let file = Recorded(InMemoryBackend::new(), Arc::clone(&copies));
+            file.set_len(original.len() as u64).unwrap();
+            file.write(0, original).unwrap();
+            let database = builder().create_with_backend(file).unwrap();
+            drop(Tables::migrated(dir.path().into(), database).unwrap());
+
+            let load = |copy: &Vec<u8>| {
+                fs::write(dir.path().join(FILE_NAME), copy).unwrap();
+                let state = Tables::open_copy(dir.path()).unwrap().unwrap().load().unwrap();
+                serde_json::to_string(&state).unwrap()
+            };
+            let states: Vec<_> = copies.lock().iter().map(load).collect();
+            assert!(states.len() > 5 && states[0].matches("/data/a/").count() == 30);
+            assert!(states.iter().all(|state| *state == states[0]));
+        }
+    }
+}
