@@ -8,7 +8,14 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 
-use crate::{Error, sys};
+use crate::{Error, ManagedBuffer, sys};
+
+/// Up to this size, a read finds out by itself whether the file is long enough.
+const UNMEASURED_READ: u64 = 64 << 10;
+
+/// Below this size, copying a segment costs less than the system calls that would avoid it.
+const COPIED_BELOW: u64 = 16 << 10;
+const MAX_PREFETCH: u64 = 8 << 20;
 
 /// A range of bytes in a file.
 ///
@@ -57,6 +64,12 @@ impl FileSegment {
     /// The open file, unless the segment is lazy.
     pub fn file(&self) -> Option<&File> {
         self.source.file.as_ref()
+    }
+
+    /// The open file, if no clone or slice shares it. Closing a file can wait for a disk, and this
+    /// lets the last holder choose the thread for that.
+    pub fn into_file(self) -> Option<File> {
+        Arc::into_inner(self.source)?.file
     }
 
     /// Where in the file the segment starts.
@@ -113,13 +126,59 @@ impl FileSegment {
     /// As for [`open`](Self::open), and if reading fails.
     pub fn read(&self) -> Result<Bytes, Error> {
         self.with_file(|file| {
-            // The length is checked against the file before any memory is set aside for it.
-            self.measure(file)?;
+            // A length that the file may not have must not set much memory aside.
+            if !(1..=UNMEASURED_READ).contains(&self.len) {
+                self.measure(file)?;
+            }
             let mut bytes = vec![0; self.len as usize];
             match file.read_exact_at(&mut bytes, self.offset) {
                 Ok(()) => Ok(bytes.into()),
                 Err(cause) => Err(self.explain(file, cause)),
             }
+        })
+    }
+
+    /// Gets the segment ready to be sent, so that a problem shows before its first byte leaves. A
+    /// small one is read. A large one is opened, and its first 8 MiB are [prefetched](Self::prefetch).
+    ///
+    /// # Errors
+    ///
+    /// As for [`read`](Self::read).
+    pub fn load(&self) -> Result<ManagedBuffer, Error> {
+        if self.len < COPIED_BELOW {
+            return self.read().map(Into::into);
+        }
+        // Prefetching all of a segment shows by itself that the file is long enough.
+        let segment = if self.len > MAX_PREFETCH { self.open()? } else { self.opened()? };
+        segment.slice(..self.len.min(MAX_PREFETCH)).prefetch()?;
+        Ok(segment.into())
+    }
+
+    /// Fills `out` from the start of the segment.
+    ///
+    /// # Errors
+    ///
+    /// As for [`read`](Self::read).
+    ///
+    /// # Panics
+    ///
+    /// If `out` is longer than the segment.
+    pub fn read_into(&self, out: &mut [u8]) -> Result<(), Error> {
+        assert!(out.len() as u64 <= self.len, "the segment has only {} bytes", self.len);
+        self.with_file(|file| {
+            file.read_exact_at(out, self.offset).map_err(|cause| self.explain(file, cause))
+        })
+    }
+
+    /// Brings the whole segment into the page cache, in as few requests as the device allows, and
+    /// waits until it is there. Nothing is copied.
+    ///
+    /// # Errors
+    ///
+    /// As for [`read`](Self::read).
+    pub fn prefetch(&self) -> Result<(), Error> {
+        self.with_file(|file| {
+            sys::prefetch(file, self.offset, self.len).map_err(|cause| self.explain(file, cause))
         })
     }
 
@@ -142,16 +201,17 @@ impl FileSegment {
         self.measure(file).map(|_| false)
     }
 
-    /// Whether the segment is open and seems to be in the page cache, so that sending it will not
-    /// wait for a disk. Only its first and last bytes are probed.
+    /// Whether the segment is open and seems to be in the page cache. This is only a hint: just
+    /// its first and last bytes are probed, and a probe can wait for a place in the disk's queue.
     pub fn is_cached(&self) -> bool {
         let Some(file) = &self.source.file else { return false };
         let probe = |at| sys::read_cached(file, &mut [0], self.offset.saturating_add(at));
         self.is_empty() || probe(0) && probe(self.len - 1)
     }
 
-    /// Sends the start of the segment, on Linux by `sendfile`, and drops those bytes from it.
-    /// Call it until the segment is empty. The file is opened on the first call.
+    /// Sends the start of the segment, and drops those bytes from it. Call it until the segment is
+    /// empty. The file is opened on the first call. Linux uses `sendfile`, where the file system
+    /// has it.
     ///
     /// As with any write to a socket that its peer has closed, the process gets `SIGPIPE`, which
     /// Rust programs ignore by default.

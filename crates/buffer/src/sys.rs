@@ -2,11 +2,16 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 
-pub(crate) use imp::{open_cached, read_cached, send};
+pub(crate) use imp::{open_cached, prefetch, read_cached, send};
+
+/// How much is read at a time where the kernel cannot move a file's pages by itself.
+const COPY_LEN: u64 = 64 << 10;
 
 /// Without `NONBLOCK`, opening a FIFO would wait for a writer. Regular files ignore the flag.
 const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK);
@@ -31,20 +36,65 @@ pub(crate) fn is_socket_error(error: &io::Error) -> bool {
     )
 }
 
+fn send_by_copy(socket: BorrowedFd, file: &File, offset: u64, len: u64) -> io::Result<usize> {
+    let mut piece = vec![0; len.min(COPY_LEN) as usize];
+    let read = file.read_at(&mut piece, offset)?;
+    Ok(rustix::io::retry_on_intr(|| rustix::io::write(socket, &piece[..read]))?)
+}
+
+fn prefetch_by_copy(file: &File, offset: u64, len: u64) -> io::Result<()> {
+    let mut piece = vec![0; len.min(COPY_LEN) as usize];
+    (0..len).step_by(COPY_LEN as usize).try_for_each(|done| {
+        let piece = &mut piece[..(len - done).min(COPY_LEN) as usize];
+        file.read_exact_at(piece, offset.saturating_add(done))
+    })
+}
+
 #[cfg(target_os = "linux")]
 mod imp {
     use std::fs::File;
     use std::io::{self, IoSliceMut};
-    use std::os::fd::BorrowedFd;
+    use std::num::NonZeroU64;
+    use std::os::fd::{AsFd, BorrowedFd};
     use std::os::unix::fs::FileExt;
     use std::path::Path;
+    use std::sync::LazyLock;
 
-    use rustix::fs::{CWD, FsWord, Mode, ResolveFlags};
+    use rustix::fs::{Advice, CWD, FsWord, Mode, ResolveFlags};
     use rustix::io::{Errno, ReadWriteFlags};
 
     const TMPFS_MAGIC: FsWord = 0x0102_1994;
     /// The most that one `sendfile` moves.
     const MAX_SEND: u64 = 0x7fff_f000;
+    /// What `sendfile` asks of a disk at a time.
+    const SENDFILE_READ: u64 = 64 << 10;
+    /// The kernel cuts advice to the device's largest request, which is seldom less than this.
+    const ADVICE_STEP: usize = 256 << 10;
+    const MAX_ADVICE: u64 = 4 << 20;
+
+    /// Sending a file here waits for its pages and reports their errors, but copies nothing.
+    static NULL: LazyLock<io::Result<File>> =
+        LazyLock::new(|| File::options().write(true).open("/dev/null"));
+
+    pub(crate) fn prefetch(file: &File, offset: u64, len: u64) -> io::Result<()> {
+        if len > SENDFILE_READ {
+            // Each call starts the reads that the ones before have left out.
+            for done in (0..len).step_by(ADVICE_STEP) {
+                let rest = NonZeroU64::new((len - done).min(MAX_ADVICE));
+                let _ =
+                    rustix::fs::fadvise(file, offset.saturating_add(done), rest, Advice::WillNeed);
+            }
+        }
+        let Ok(null) = &*NULL else { return super::prefetch_by_copy(file, offset, len) };
+        let mut done = 0;
+        while done < len {
+            match send(null.as_fd(), file, offset.saturating_add(done), len - done)? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                sent => done += sent as u64,
+            }
+        }
+        Ok(())
+    }
 
     /// Opens a file if the kernel can resolve its path from memory.
     pub(crate) fn open_cached(path: &Path) -> io::Result<Option<File>> {
@@ -81,11 +131,17 @@ mod imp {
         offset: u64,
         len: u64,
     ) -> io::Result<usize> {
-        let mut offset = i64::try_from(offset).map_err(|_| io::ErrorKind::InvalidInput)?;
-        let len = len.min(MAX_SEND) as usize;
+        use nix::errno::Errno::{EINTR, EINVAL, ENOSYS, EOPNOTSUPP};
+
+        let mut position = i64::try_from(offset).map_err(|_| io::ErrorKind::InvalidInput)?;
+        let count = len.min(MAX_SEND) as usize;
         loop {
-            match nix::sys::sendfile::sendfile64(socket, file, Some(&mut offset), len) {
-                Err(nix::errno::Errno::EINTR) => {}
+            match nix::sys::sendfile::sendfile64(socket, file, Some(&mut position), count) {
+                Err(EINTR) => {}
+                // Not every file system can hand out its pages.
+                Err(EINVAL | ENOSYS | EOPNOTSUPP) => {
+                    return super::send_by_copy(socket, file, offset, len);
+                }
                 result => return Ok(result?),
             }
         }
@@ -97,7 +153,6 @@ mod imp {
     use std::fs::File;
     use std::io;
     use std::os::fd::BorrowedFd;
-    use std::os::unix::fs::FileExt;
     use std::path::Path;
 
     pub(crate) fn open_cached(_: &Path) -> io::Result<Option<File>> {
@@ -108,14 +163,16 @@ mod imp {
         false
     }
 
+    pub(crate) fn prefetch(file: &File, offset: u64, len: u64) -> io::Result<()> {
+        super::prefetch_by_copy(file, offset, len)
+    }
+
     pub(crate) fn send(
         socket: BorrowedFd,
         file: &File,
         offset: u64,
         len: u64,
     ) -> io::Result<usize> {
-        let mut piece = vec![0; len.min(64 << 10) as usize];
-        let read = file.read_at(&mut piece, offset)?;
-        Ok(rustix::io::retry_on_intr(|| rustix::io::write(socket, &piece[..read]))?)
+        super::send_by_copy(socket, file, offset, len)
     }
 }

@@ -18,7 +18,7 @@ pub(crate) fn bind_failure(error: io::Error) -> anyhow::Error {
 pub(crate) fn report(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // If standard error is gone too, the code is all that can be reported.
-    let _ = writeln!(io::stderr(), "error: {}", printable(&format!("{error:#}")));
+    let _ = writeln!(io::stderr(), "error: {}", printable(&describe(&error)));
     ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
 }
 
@@ -35,12 +35,19 @@ pub(crate) fn printable(text: &str) -> String {
     escaped
 }
 
+/// The error with its causes, less those that an earlier text already quotes.
+fn describe(error: &anyhow::Error) -> String {
+    error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |text, cause| {
+        if text.contains(&cause) { text } else { format!("{text}: {cause}") }
+    })
+}
+
 #[derive(Debug)]
 struct Usage(anyhow::Error);
 
 impl fmt::Display for Usage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#}", self.0)
+        f.write_str(&describe(&self.0))
     }
 }
 

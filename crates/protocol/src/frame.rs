@@ -198,22 +198,65 @@ impl FrameDecoder {
     /// If the bytes are not this protocol. There is no way to find the next frame after that.
     pub fn decode(&mut self, input: &mut BytesMut) -> Result<Option<Decoded>, DecodeError> {
         if self.body_remaining > 0 {
-            let len = self.body_remaining.min(input.len() as u64);
-            self.body_remaining -= len;
-            return Ok((len > 0).then(|| Decoded::Body(input.split_to(len as usize).freeze())));
+            let len = self.take_body(input.len());
+            return Ok((len > 0).then(|| Decoded::Body(input.split_to(len).freeze())));
         }
+        match self.peek(input)? {
+            Some(header) if header.frame_len() <= input.len() => {
+                Ok(Some(Decoded::Message(self.take_frame(input)?)))
+            }
+            _ => Ok(None),
+        }
+    }
 
-        let Some(header) = FrameHeader::parse(input)? else { return Ok(None) };
-        let (length, limit) = (header.frame_len(), self.max_frame_len);
-        if length > limit {
-            return Err(DecodeError::FrameTooLarge { length, limit });
-        }
-        if input.len() < length {
+    /// The header of the frame that starts `input`, or `None` if that needs more bytes, or a body
+    /// comes first.
+    ///
+    /// This and the three methods below are the steps of [`decode`](Self::decode), for a caller
+    /// that decides at each header where the frame goes.
+    ///
+    /// # Errors
+    ///
+    /// If the header is not valid, or the frame is over the limit.
+    #[inline]
+    pub fn peek(&self, input: &[u8]) -> Result<Option<FrameHeader>, DecodeError> {
+        if self.body_remaining > 0 {
             return Ok(None);
         }
+        let limit = self.max_frame_len;
+        match FrameHeader::parse(input)? {
+            Some(FrameHeader { frame_len: length, .. }) if length > limit => {
+                Err(DecodeError::FrameTooLarge { length, limit })
+            }
+            header => Ok(header),
+        }
+    }
+
+    /// Takes a whole frame from `input`. Its body shares the memory of a [`Bytes`] or a
+    /// [`BytesMut`], and is copied out of a slice.
+    ///
+    /// # Errors
+    ///
+    /// If the frame is cut short or malformed.
+    #[inline]
+    pub fn take_frame(&mut self, input: &mut impl Buf) -> Result<Message, DecodeError> {
         let message = Message::decode(input)?;
         self.body_remaining = message.bytes_after_frame();
-        Ok(Some(Decoded::Message(message)))
+        Ok(message)
+    }
+
+    /// Treats a whole frame, its header included, as a body, so that it can be thrown away as it
+    /// arrives. This loses the framing if the frame announces a body of its own.
+    pub fn skip_frame(&mut self, header: FrameHeader) {
+        self.body_remaining = header.frame_len() as u64;
+    }
+
+    /// Says how many of the next `available` bytes belong to a body, and counts them as taken.
+    #[inline]
+    pub fn take_body(&mut self, available: usize) -> usize {
+        let len = self.body_remaining.min(available as u64);
+        self.body_remaining -= len;
+        len as usize
     }
 
     /// How many bytes of an out-of-frame body are still to come.

@@ -2,7 +2,7 @@ use std::fmt;
 use std::net::{Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 /// A host and a port. The host is a name or an IP address, and is resolved at each connect.
 ///

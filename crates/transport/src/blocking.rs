@@ -48,7 +48,7 @@ impl TransportClient {
                 ErrorKind::Connect,
                 &address.to_string().into(),
                 "cannot start a thread",
-                &cause,
+                cause,
             )
         })?;
         let client = runtime.block_on(context.client_factory().unmanaged_client(address))?;
@@ -122,6 +122,11 @@ impl TransportClient {
     /// Whether the connection still takes requests.
     pub fn is_active(&self) -> bool {
         self.0.client.is_active()
+    }
+
+    /// Why the connection has ended, or `None` while it is active.
+    pub fn close_reason(&self) -> Option<Error> {
+        self.0.client.close_reason()
     }
 
     /// Closes the connection for every clone, and waits until what was queued is written.

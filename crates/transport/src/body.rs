@@ -12,7 +12,7 @@ use futures_core::Stream;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, ReadBuf};
 
-use crate::{Error, TransportClient};
+use crate::error::Error;
 
 /// What a queued piece costs beyond its bytes, so that a trickle of tiny ones is bounded too.
 const PIECE_OVERHEAD: usize = 64;
@@ -27,14 +27,13 @@ pub struct Body {
     pipe: Arc<Pipe>,
     len: u64,
     /// Keeps the connection open while a download is read.
-    client: Option<TransportClient>,
+    _client: Option<Box<dyn Send + Sync>>,
 }
 
 impl Body {
-    pub(crate) fn new(len: u64, capacity: usize) -> (Self, Arc<Pipe>) {
+    pub(crate) fn new(len: u64, capacity: usize) -> Self {
         let state = Mutex::new(PipeState { unread: len, ..PipeState::default() });
-        let pipe = Arc::new(Pipe { capacity, state });
-        (Self { pipe: pipe.clone(), len, client: None }, pipe)
+        Self { pipe: Arc::new(Pipe { capacity, state }), len, _client: None }
     }
 
     pub(crate) fn pipe(&self) -> Arc<Pipe> {
@@ -46,8 +45,8 @@ impl Body {
         self.len.min(self.pipe.capacity as u64) as usize
     }
 
-    pub(crate) fn keep_open(mut self, client: &TransportClient) -> Self {
-        self.client = Some(client.clone());
+    pub(crate) fn keep_open(mut self, client: impl Send + Sync + 'static) -> Self {
+        self._client = Some(Box::new(client));
         self
     }
 

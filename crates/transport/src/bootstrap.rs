@@ -5,23 +5,25 @@
 //! [`TransportContext`](crate::TransportContext). They exchange RPCs in lock-step through a
 //! [`Handshake`], and record on it what they agreed. If one fails, the connection is closed.
 
+use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::{fmt, io};
 
 use async_trait::async_trait;
-use bytes::Bytes;
 pub use bytes::BytesMut;
+use bytes::{Buf, Bytes};
 use emberwire_protocol::{
-    ChunkFetchFailure, Decodable, Encodable, FrameHeader, Message, Request, Response, RpcFailure,
-    RpcRequest, RpcResponse, StreamFailure,
+    ChunkFetchFailure, DecodeError, Encodable, FrameDecoder, Message, Request, Response,
+    RpcFailure, RpcRequest, RpcResponse, StreamFailure,
 };
 
 use crate::conf::within;
 use crate::connection::{Identity, random_id};
-use crate::context::Services;
+use crate::error::{Error, ErrorKind};
+use crate::handler::RpcHandler;
+use crate::services::Services;
 use crate::wire::Wire;
-use crate::{Error, ErrorKind, RpcHandler};
+pub use crate::wire::{Decrypter, Encrypter};
 
 /// The connecting side of a handshake.
 #[async_trait]
@@ -48,33 +50,6 @@ impl ClientBootstrap for Box<dyn ClientBootstrap> {
 impl ServerBootstrap for Box<dyn ServerBootstrap> {
     async fn bootstrap(&self, handshake: &mut Handshake) -> Result<(), Error> {
         (**self).bootstrap(handshake).await
-    }
-}
-
-/// Encrypts one direction of a connection, as a stream of bytes.
-pub trait Encrypter: Send + 'static {
-    /// Appends the wire form of `plaintext`, which has 1 byte to 256 KiB, to `out`.
-    ///
-    /// # Errors
-    ///
-    /// Any error closes the connection.
-    fn encrypt(&mut self, plaintext: &[u8], out: &mut BytesMut) -> io::Result<()>;
-}
-
-/// Decrypts one direction of a connection, as a stream of bytes.
-pub trait Decrypter: Send + 'static {
-    /// Takes every whole unit from the front of `input`, and appends its plaintext to `out`. What
-    /// is left in `input` is offered again with more, so the size of a unit must have a limit.
-    ///
-    /// # Errors
-    ///
-    /// If the input is forged or malformed. That closes the connection.
-    fn decrypt(&mut self, input: &mut BytesMut, out: &mut BytesMut) -> io::Result<()>;
-
-    /// The likely cause if the connection fails before its first message: the settings that both
-    /// ends must share, though the handshake does not compare them.
-    fn mismatch_hint(&self) -> Option<&'static str> {
-        None
     }
 }
 
@@ -108,6 +83,11 @@ impl Handshake {
     /// The other end, as `host:port` or by the name that it was given.
     pub fn peer(&self) -> &str {
         &self.identity.peer
+    }
+
+    /// See [`TransportClient::peer_certificates`](crate::TransportClient::peer_certificates).
+    pub fn peer_certificates(&self) -> &[Bytes] {
+        &self.identity.peer_certificates
     }
 
     /// The identity that an earlier bootstrap set.
@@ -253,27 +233,27 @@ impl Handshake {
 
     async fn write(&mut self, message: Message) -> Result<(), Error> {
         let written = self.wire.output.write_all(&message.to_bytes()).await;
-        written.map_err(|cause| self.identity.socket_error(&cause))
+        written.map_err(|cause| self.identity.socket_error(cause))
     }
 
     async fn read(&mut self) -> Result<Message, Error> {
-        let limit = self.services.conf.max_handshake_frame();
+        let mut decoder = FrameDecoder::with_limit(self.services.conf.max_handshake_frame());
         loop {
-            let buffered = self.wire.input.buffered();
-            match FrameHeader::parse(buffered).map_err(|cause| self.violation(cause))? {
-                Some(header) if header.frame_len() > limit => {
-                    return Err(self.violation(format_args!(
-                        "a frame of {} bytes exceeds the limit of {limit} before authentication \
-                         (spark.emberwire.maxHandshakeFrame)",
-                        header.frame_len()
-                    )));
-                }
-                Some(header) if header.frame_len() <= buffered.len() => {
-                    let message = Message::decode(&mut &*buffered);
-                    self.wire.input.consume(header.frame_len());
+            let buffer = self.wire.input.buffer();
+            match decoder.peek(buffer) {
+                Ok(Some(header)) if header.frame_len() <= buffer.len() => {
+                    // From a slice, so that the message does not keep the whole buffer alive.
+                    let message = decoder.take_frame(&mut &buffer[..]);
+                    buffer.advance(header.frame_len());
                     return message.map_err(|cause| self.violation(cause));
                 }
-                _ => {}
+                Ok(_) => {}
+                Err(cause @ DecodeError::FrameTooLarge { .. }) => {
+                    return Err(self.violation(format_args!(
+                        "{cause} before authentication (spark.emberwire.maxHandshakeFrame)"
+                    )));
+                }
+                Err(cause) => return Err(self.violation(cause)),
             }
             let input = &mut self.wire.input;
             let filled = poll_fn(|cx| {
@@ -281,7 +261,7 @@ impl Handshake {
                 input.release();
                 filled
             });
-            if filled.await.map_err(|cause| self.identity.socket_error(&cause))? == 0 {
+            if filled.await.map_err(|cause| self.identity.socket_error(cause))? == 0 {
                 let reason = "the peer closed the connection during the handshake";
                 return Err(Error::new(ErrorKind::ConnectionLost, &self.identity.peer, reason));
             }

@@ -1,26 +1,28 @@
+//! Setting connections up: TLS, the bootstraps, and the driver.
+
 use std::sync::Arc;
 use std::{fmt, io};
 
+use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use uuid::Uuid;
 
 use crate::bootstrap::{ClientBootstrap, Handshake, ServerBootstrap};
-use crate::conf::within;
-use crate::connection::{Budget, Driver, Identity};
-use crate::log::Warnings;
-use crate::server::{self, Membership};
-use crate::wire::{FramePool, Socket, Wire};
-use crate::{
-    DiskPool, Error, ErrorKind, RpcHandler, ToAddress, TransportClient, TransportClientFactory,
-    TransportConf, TransportServer,
-};
+use crate::client::TransportClient;
+use crate::conf::{TransportConf, within};
+use crate::connection::Identity;
+use crate::disk::Disks;
+use crate::driver::{Driver, Role};
+use crate::error::{Error, ErrorKind};
+use crate::handler::RpcHandler;
+use crate::services::Services;
+use crate::wire::{self, Socket, Wire};
 
 /// Settings, a handler and bootstraps, from which servers and clients are made.
 ///
 /// The handler serves every connection, whichever end opened it. The context is cheap to clone, and
-/// all that is made from it shares one memory budget and one [`DiskPool`]. Connections run as tasks
+/// all that is made from it shares one memory budget and one set of [`Disks`]. Connections run as tasks
 /// on the current tokio runtime, which needs its I/O and time drivers.
 ///
 /// Dropping the future of any method here closes the socket or the stream that it was setting up.
@@ -33,22 +35,11 @@ pub struct TransportContext {
     server_runtimes: Vec<Handle>,
 }
 
-/// What the connections of a context share.
-pub(crate) struct Services {
-    pub(crate) conf: TransportConf,
-    pub(crate) disk: DiskPool,
-    pub(crate) budget: Arc<Budget>,
-    pub(crate) answer_frames: FramePool,
-    pub(crate) warnings: Warnings,
-}
-
 impl TransportContext {
     /// A context with no bootstraps.
     pub fn new(conf: TransportConf, handler: impl RpcHandler) -> Self {
-        let (disk, budget) = (DiskPool::new(conf.disk_threads()), Arc::new(Budget::new(&conf)));
-        let (answer_frames, warnings) = (FramePool::default(), Warnings::default());
         Self {
-            services: Arc::new(Services { conf, disk, budget, answer_frames, warnings }),
+            services: Arc::new(Services::new(conf)),
             handler: Arc::new(handler),
             client_bootstraps: Vec::new(),
             server_bootstraps: Vec::new(),
@@ -88,43 +79,15 @@ impl TransportContext {
         &self.services.conf
     }
 
+    /// The devices on which its connections read files.
+    pub fn disks(&self) -> &Disks {
+        &self.services.disks
+    }
+
     /// The bytes that accepted connections and their running handlers hold, as counted against
     /// [`max_server_bytes`](TransportConf::with_max_server_bytes).
     pub fn buffered_bytes(&self) -> usize {
         self.services.budget.used()
-    }
-
-    /// Starts a server on the first of the host's addresses that can be bound. Port 0 picks a free
-    /// port.
-    ///
-    /// # Errors
-    ///
-    /// If the address is not valid or cannot be bound, or TLS is on without a server's identity.
-    pub async fn bind(&self, address: impl ToAddress) -> io::Result<TransportServer> {
-        let address = address.to_address()?;
-        let listener = server::bind(&address, self.conf()).await.map_err(|cause| {
-            Error::io(ErrorKind::InvalidInput, &address.to_string().into(), "cannot listen", &cause)
-        })?;
-        self.listen(listener)
-    }
-
-    /// Starts a server on a listener that the caller made.
-    ///
-    /// # Errors
-    ///
-    /// If the listener has no address, or TLS is on without a server's identity.
-    pub fn listen(&self, listener: TcpListener) -> io::Result<TransportServer> {
-        #[cfg(feature = "tls")]
-        if let Some(tls) = self.conf().tls() {
-            tls.check_server()
-                .map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
-        }
-        TransportServer::start(self.clone(), listener)
-    }
-
-    /// A new factory, with pools of its own.
-    pub fn client_factory(&self) -> TransportClientFactory {
-        TransportClientFactory::new(self.clone())
     }
 
     /// Runs the client's side of a connection over any byte stream, such as a Unix socket or a pipe
@@ -153,7 +116,7 @@ impl TransportContext {
         peer: &str,
     ) -> Result<TransportClient, Error> {
         let handshake = self.accept(Socket::Other(Box::new(stream)), peer.into()).await?;
-        let driver = Driver::new(handshake, true, None);
+        let driver = Driver::new(handshake, Role::Accepted(None));
         let peer = driver.peer().clone();
         tokio::spawn(driver.run());
         Ok(peer)
@@ -190,7 +153,7 @@ impl TransportContext {
         for bootstrap in &self.client_bootstraps {
             bootstrap.bootstrap(&mut handshake).await?;
         }
-        let driver = Driver::new(handshake, false, None);
+        let driver = Driver::new(handshake, Role::Opened);
         let client = driver.peer().to_owner();
         tokio::spawn(driver.run());
         Ok(client)
@@ -202,7 +165,8 @@ impl TransportContext {
             let mut handshake = self.start(socket, None, peer.clone()).await?;
             for bootstrap in &self.server_bootstraps {
                 if let Err(error) = bootstrap.bootstrap(&mut handshake).await {
-                    handshake.wire.linger().await;
+                    let Wire { input, output } = &mut handshake.wire;
+                    wire::linger(input, &output.hangup()).await;
                     return Err(error);
                 }
             }
@@ -221,16 +185,20 @@ impl TransportContext {
     ) -> Result<Handshake, Error> {
         let peer_addr =
             if let Socket::Tcp(socket) = &socket { socket.peer_addr().ok() } else { None };
-        let socket = Box::pin(self.secure(socket, host)).await.map_err(|cause| {
-            let refused =
-                matches!(cause.kind(), io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput);
-            let kind = if refused { ErrorKind::Handshake } else { ErrorKind::ConnectionLost };
-            Error::io(kind, &peer, "TLS failed", &cause)
-        })?;
+        let (socket, peer_certificates) =
+            Box::pin(self.secure(socket, host)).await.map_err(|cause| {
+                let refused = matches!(
+                    cause.kind(),
+                    io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput
+                );
+                let kind = if refused { ErrorKind::Handshake } else { ErrorKind::ConnectionLost };
+                Error::io(kind, &peer, "TLS failed", cause)
+            })?;
         let identity = Identity {
             id: Uuid::new_v4(),
             peer,
             peer_addr,
+            peer_certificates,
             client_id: None,
             encrypted: self.uses_tls(),
         };
@@ -238,20 +206,22 @@ impl TransportContext {
         Ok(Handshake { wire: Wire::new(socket), identity, handler, services })
     }
 
+    /// Gives the socket to go on with, and the peer's certificates.
     #[cfg(feature = "tls")]
-    async fn secure(&self, socket: Socket, host: Option<&str>) -> io::Result<Socket> {
-        Ok(match (self.conf().tls(), host) {
-            (None, _) => socket,
-            (Some(tls), Some(host)) => {
-                Socket::Other(Box::new(tls.connect(host, socket.boxed()).await?))
-            }
-            (Some(tls), None) => Socket::Other(Box::new(tls.accept(socket.boxed()).await?)),
-        })
+    async fn secure(&self, socket: Socket, host: Option<&str>) -> io::Result<(Socket, Vec<Bytes>)> {
+        let stream = match (self.conf().tls(), host) {
+            (None, _) => return Ok((socket, Vec::new())),
+            (Some(tls), Some(host)) => tls.connect(host, socket.boxed()).await?.into(),
+            (Some(tls), None) => tokio_rustls::TlsStream::from(tls.accept(socket.boxed()).await?),
+        };
+        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
+        let chain = chain.iter().map(|certificate| Bytes::copy_from_slice(certificate)).collect();
+        Ok((Socket::Other(Box::new(stream)), chain))
     }
 
     #[cfg(not(feature = "tls"))]
-    async fn secure(&self, socket: Socket, _host: Option<&str>) -> io::Result<Socket> {
-        Ok(socket)
+    async fn secure(&self, socket: Socket, _: Option<&str>) -> io::Result<(Socket, Vec<Bytes>)> {
+        Ok((socket, Vec::new()))
     }
 
     fn uses_tls(&self) -> bool {
@@ -259,25 +229,6 @@ impl TransportContext {
         return self.conf().tls().is_some();
         #[cfg(not(feature = "tls"))]
         false
-    }
-}
-
-impl Services {
-    pub(crate) fn handshake_timed_out(&self, peer: &Arc<str>) -> Error {
-        let limit = self.conf.handshake_timeout();
-        let reason = format!("the handshake took over {limit:?} (spark.network.auth.rpcTimeout)");
-        Error::new(ErrorKind::HandshakeTimedOut, peer, reason)
-    }
-
-    /// Counts and logs the end of a connection. Peers come and go, so a lost one is no warning.
-    pub(crate) fn log_failure(&self, error: &Error, server: Option<&Membership>) {
-        if let Some(server) = server {
-            server.counters.connection_errors.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-        }
-        match error.kind() {
-            ErrorKind::ConnectionLost => tracing::debug!("{error}"),
-            _ => self.warnings.warn(error),
-        }
     }
 }
 

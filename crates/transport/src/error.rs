@@ -1,11 +1,13 @@
 use std::fmt::{self, Write};
 use std::io;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 /// Why a request or a connection failed.
 ///
 /// It is cheap to clone, because one failure of a connection ends every request on it. It displays
-/// as one line that starts with the peer, with control characters escaped.
+/// as one line that starts with the peer, with control characters escaped. If an I/O error is behind
+/// it, the line ends with that, and [`source`](std::error::Error::source) gives it.
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 
@@ -13,7 +15,8 @@ struct Inner {
     kind: ErrorKind,
     peer: Arc<str>,
     message: String,
-    io_kind: Option<io::ErrorKind>,
+    /// Nothing changes it, so no panic can leave it half changed.
+    cause: Option<AssertUnwindSafe<Arc<io::Error>>>,
 }
 
 /// The kinds of [`Error`].
@@ -46,17 +49,31 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, peer: &Arc<str>, message: impl fmt::Display) -> Self {
-        let message = message.to_string();
-        Self(Arc::new(Inner { kind, peer: peer.clone(), message, io_kind: None }))
+        Self::build(kind, peer, message.to_string(), None)
     }
 
-    pub(crate) fn io(kind: ErrorKind, peer: &Arc<str>, action: &str, cause: &io::Error) -> Self {
-        let (message, io_kind) = (format!("{action}: {cause}"), Some(cause.kind()));
-        Self(Arc::new(Inner { kind, peer: peer.clone(), message, io_kind }))
+    /// An error that is all in its cause.
+    pub(crate) fn caused(kind: ErrorKind, peer: &Arc<str>, cause: io::Error) -> Self {
+        Self::build(kind, peer, cause.to_string(), Some(Arc::new(cause)))
+    }
+
+    pub(crate) fn io(kind: ErrorKind, peer: &Arc<str>, action: &str, cause: io::Error) -> Self {
+        Self::build(kind, peer, format!("{action}: {cause}"), Some(Arc::new(cause)))
     }
 
     pub(crate) fn with_hint(&self, hint: &str) -> Self {
-        Self::new(self.kind(), &self.0.peer, format_args!("{}; {hint}", self.0.message))
+        let Inner { kind, peer, message, cause } = &*self.0;
+        Self::build(*kind, peer, format!("{message}; {hint}"), cause.as_deref().cloned())
+    }
+
+    fn build(
+        kind: ErrorKind,
+        peer: &Arc<str>,
+        message: String,
+        cause: Option<Arc<io::Error>>,
+    ) -> Self {
+        let (peer, cause) = (peer.clone(), cause.map(AssertUnwindSafe));
+        Self(Arc::new(Inner { kind, peer, message, cause }))
     }
 
     /// What went wrong.
@@ -102,11 +119,15 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&***self.0.cause.as_ref()?)
+    }
+}
 
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
-        let kind = error.0.io_kind.unwrap_or(match error.kind() {
+        let kind = error.0.cause.as_ref().map(|cause| cause.kind()).unwrap_or(match error.kind() {
             ErrorKind::ConnectionLost | ErrorKind::Closed => io::ErrorKind::ConnectionAborted,
             ErrorKind::TimedOut | ErrorKind::HandshakeTimedOut => io::ErrorKind::TimedOut,
             ErrorKind::Protocol => io::ErrorKind::InvalidData,

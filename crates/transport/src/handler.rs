@@ -1,13 +1,16 @@
-use std::error::Error as StdError;
-use std::panic::{self, AssertUnwindSafe};
+//! What the application does with a peer's requests.
+
 use std::sync::Arc;
-use std::{fmt, io};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use nix::errno::Errno;
 
-use crate::{Body, Error, StreamManager, TransportClient};
+use crate::body::Body;
+use crate::client::TransportClient;
+use crate::error::Error;
+use crate::handler_error::HandlerError;
+use crate::merged::{MergedBlockId, MergedBlockMeta};
+use crate::streams::StreamManager;
 
 /// What one end of a connection does with the other's requests.
 ///
@@ -53,6 +56,24 @@ pub trait RpcHandler: Send + Sync + 'static {
     ) -> Result<MergedBlockMeta, HandlerError> {
         let _ = (peer, block);
         Err("this handler has no merged blocks".into())
+    }
+
+    /// The largest RPC or one-way message that this handler takes, in bytes. It is asked once for
+    /// each connection. By default only [frames](crate::TransportConf::with_max_request_frame) are
+    /// limited.
+    ///
+    /// A larger message is thrown away as it arrives, and gets the error of
+    /// [`refuse_request`](Self::refuse_request). The connection stays open. It closes if a name or
+    /// an upload's metadata is larger, since those cannot be refused unread.
+    fn max_request_len(&self) -> Option<usize> {
+        None
+    }
+
+    /// The error for a request of `len` bytes, which is over
+    /// [`max_request_len`](Self::max_request_len).
+    fn refuse_request(&self, peer: &TransportClient, len: usize) -> HandlerError {
+        let (_, limit) = (peer, self.max_request_len().unwrap_or(usize::MAX));
+        format!("a request of {len} bytes exceeds the limit of {limit}").into()
     }
 
     /// What serves chunks and downloads. Without one, they are refused.
@@ -108,6 +129,14 @@ impl<H: RpcHandler + ?Sized> RpcHandler for Arc<H> {
         H::merged_block_meta(self, peer, block).await
     }
 
+    fn max_request_len(&self) -> Option<usize> {
+        H::max_request_len(self)
+    }
+
+    fn refuse_request(&self, peer: &TransportClient, len: usize) -> HandlerError {
+        H::refuse_request(self, peer, len)
+    }
+
     fn stream_manager(&self) -> Option<&dyn StreamManager> {
         H::stream_manager(self)
     }
@@ -135,86 +164,4 @@ impl RpcHandler for NoOpRpcHandler {
     async fn receive(&self, _: &TransportClient, _: Bytes) -> Result<Bytes, HandlerError> {
         Err("this end takes no requests".into())
     }
-}
-
-/// Names a merged shuffle partition.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::exhaustive_structs, reason = "the wire format fixes the fields")]
-pub struct MergedBlockId {
-    /// The application.
-    pub app_id: String,
-    /// The shuffle.
-    pub shuffle_id: i32,
-    /// The attempt at merging that shuffle.
-    pub shuffle_merge_id: i32,
-    /// The partition.
-    pub reduce_id: i32,
-}
-
-/// Says which map outputs each chunk of a merged shuffle partition holds.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::exhaustive_structs, reason = "the wire format fixes the fields")]
-pub struct MergedBlockMeta {
-    /// The number of chunks.
-    pub num_chunks: i32,
-    /// One Roaring bitmap of map indexes for each chunk, back to back.
-    pub bitmaps: Bytes,
-}
-
-/// Why a handler or a stream manager could not serve a request.
-///
-/// Any error and any text converts into one, so `?` and `.into()` work. The peer is sent its text.
-pub struct HandlerError {
-    cause: Box<dyn StdError + Send + Sync>,
-    transient: bool,
-}
-
-impl HandlerError {
-    /// A problem that will pass, such as overload. The connection is closed and no failure is sent,
-    /// because Spark retries after a lost connection, but recomputes after a failure.
-    ///
-    /// An I/O error that says that descriptors or memory have run out is transient by itself.
-    pub fn transient(cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
-        Self { cause: cause.into(), transient: true }
-    }
-
-    /// Whether this closes the connection in place of a failure.
-    pub fn is_transient(&self) -> bool {
-        self.transient
-    }
-}
-
-impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for HandlerError {
-    fn from(cause: E) -> Self {
-        let cause = cause.into();
-        Self { transient: is_exhaustion(&*cause), cause }
-    }
-}
-
-impl fmt::Display for HandlerError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.cause.fmt(f)
-    }
-}
-
-impl fmt::Debug for HandlerError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.cause, f)
-    }
-}
-
-fn is_exhaustion(error: &(dyn StdError + 'static)) -> bool {
-    let io_error = error.downcast_ref::<io::Error>().or_else(|| {
-        error.downcast_ref::<emberwire_buffer::Error>().and_then(|error| error.io_error())
-    });
-    let errno = io_error.and_then(io::Error::raw_os_error).map(Errno::from_raw);
-    matches!(errno, Some(Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM))
-        || io_error.and_then(io::Error::get_ref).is_some_and(|inner| is_exhaustion(inner))
-        || error.source().is_some_and(is_exhaustion)
-}
-
-/// Runs the application's code, and turns a panic into an error. The panic's own text, which the
-/// panic hook has already printed, is not for the peer.
-pub(crate) fn guarded<T>(code: impl FnOnce() -> T) -> Result<T, HandlerError> {
-    panic::catch_unwind(AssertUnwindSafe(code)).map_err(|_| "the handler panicked".into())
 }

@@ -32,6 +32,7 @@
 //!   ([`TransportServer`]) and clients ([`TransportClientFactory`]).
 //! - [`TransportClient`] sends requests. Both ends of a connection have one.
 //! - [`StreamManager`] serves chunks and downloads, from memory or by `sendfile`.
+//! - [`Disks`] has the threads that wait for each disk, so that no event loop does.
 //! - [`bootstrap`] is where authentication and encryption plug in.
 //!
 //! # Guarantees
@@ -48,38 +49,67 @@
 //!
 //! - `blocking`: a client for code that has no runtime.
 //! - `tls`: TLS beneath the protocol.
+//! - `tower`: clients and handlers as `tower::Service`s.
 
 mod address;
 #[cfg(feature = "blocking")]
 pub mod blocking;
 mod body;
 pub mod bootstrap;
+mod budget;
 mod client;
 mod conf;
 mod connection;
 mod context;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+#[allow(
+    missing_debug_implementations,
+    clippy::exhaustive_enums,
+    clippy::exhaustive_structs,
+    reason = "it is no part of the public API"
+)]
+pub mod core;
+#[cfg(not(feature = "internals"))]
+#[expect(unreachable_pub, reason = "the feature `internals` exports it to fuzzers")]
+mod core;
 mod disk;
+mod driver;
 mod error;
+mod factory;
 mod handler;
+mod handler_error;
 mod log;
+mod merged;
+mod payload;
 mod server;
+mod services;
+mod source;
 mod spark_conf;
+mod stats;
 mod streams;
 #[cfg(feature = "tls")]
 pub mod tls;
+#[cfg(feature = "tower")]
+pub mod tower;
 mod wire;
 
 pub use address::{Address, ToAddress};
 pub use async_trait::async_trait;
 pub use body::Body;
 pub use bytes::Bytes;
-pub use client::{Call, TransportClient, TransportClientFactory, Upload};
+pub use client::{Call, TransportClient, Upload};
 pub use conf::TransportConf;
 pub use context::TransportContext;
-pub use disk::DiskPool;
+pub use disk::{Device, DeviceError, DeviceStats, DiskPool, DiskThread, Disks};
 pub use emberwire_buffer::{FileSegment, ManagedBuffer};
 pub use error::{Error, ErrorKind};
-pub use handler::{HandlerError, MergedBlockId, MergedBlockMeta, NoOpRpcHandler, RpcHandler};
-pub use server::{ServerStats, TransportServer};
+pub use factory::TransportClientFactory;
+pub use handler::{NoOpRpcHandler, RpcHandler};
+pub use handler_error::HandlerError;
+pub use merged::{MergedBlockId, MergedBlockMeta};
+pub use payload::Payload;
+pub use server::TransportServer;
 pub use spark_conf::{ConfError, SparkConf};
-pub use streams::{OneForOneStreamManager, Payload, StreamManager};
+pub use stats::ServerStats;
+pub use streams::{CombinedStreamManager, OneForOneStreamManager, StreamManager};

@@ -37,7 +37,8 @@ async fn soak(rounds: usize) {
     }
     let factory = TransportContext::new(TransportConf::default(), NoOpRpcHandler).client_factory();
     let steady = factory.client(s.server.address()).await.unwrap();
-    steady.send_rpc("accepted").await.unwrap();
+    // The first large file that is sent leaves /dev/null open.
+    steady.fetch_chunk(open(&steady).await, 0).await.unwrap();
     let (proc, start) = (format!("/proc/{}", s.server.id()), Instant::now());
     let descriptors = || fs::read_dir(format!("{proc}/fd")).unwrap().count();
     let at_rest = descriptors();

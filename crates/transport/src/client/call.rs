@@ -1,13 +1,19 @@
+//! A request, as its caller sees it.
+
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use emberwire_protocol::Message;
+use emberwire_protocol::{FrameHeader, Message, Request};
 use tokio::sync::oneshot;
 
-use crate::connection::{Answer, Outgoing, Ticket};
-use crate::{Error, ErrorKind, TransportClient, Upload};
+use super::owner::Owner;
+use super::upload::Upload;
+use crate::connection::Answer;
+use crate::core::{Outgoing, Ticket};
+use crate::error::{Error, ErrorKind};
 
 /// A request that has been made. As a future, it yields the answer.
 ///
@@ -23,22 +29,34 @@ use crate::{Error, ErrorKind, TransportClient, Upload};
 /// is never sent. Otherwise it is sent whole, and its answer is thrown away.
 #[must_use = "a call that is dropped may never be sent"]
 pub struct Call<T> {
-    client: TransportClient,
+    owner: Arc<Owner>,
     answer: oneshot::Receiver<Result<Answer, Error>>,
     ticket: Option<Ticket>,
-    convert: fn(Answer, &TransportClient) -> Option<T>,
+    convert: fn(Answer, &Arc<Owner>) -> Option<T>,
 }
 
 impl<T> Call<T> {
     pub(super) fn start(
-        client: &TransportClient,
-        request: Message,
+        owner: &Arc<Owner>,
+        frame: Message,
         upload: Option<Upload>,
-        convert: fn(Answer, &TransportClient) -> Option<T>,
+        convert: fn(Answer, &Arc<Owner>) -> Option<T>,
     ) -> Self {
         let (reply, answer) = oneshot::channel();
-        let ticket = client.connection().call(Outgoing::new(request, upload, reply));
-        Self { client: client.clone(), answer, ticket, convert }
+        let mut call = Self { owner: owner.clone(), answer, ticket: None, convert };
+        if let Err(reason) = check_size(&frame, upload.as_ref()) {
+            let _ = reply.send(Err(call.error(ErrorKind::InvalidInput, reason)));
+            return call;
+        }
+        let request = match (&frame, upload) {
+            (Message::Request(Request::UploadStream(head)), Some(upload)) => {
+                let request_id = head.request_id;
+                upload.attach(Outgoing::new(frame, reply), request_id, &owner.services.disks)
+            }
+            _ => Outgoing::new(frame, reply),
+        };
+        call.ticket = owner.call(request);
+        call
     }
 
     /// Gives up after `timeout`, counted from now. The connection stays open.
@@ -58,7 +76,7 @@ impl<T> Call<T> {
     }
 
     fn error(&self, kind: ErrorKind, reason: impl fmt::Display) -> Error {
-        self.client.connection().error(kind, reason)
+        self.owner.error(kind, reason)
     }
 }
 
@@ -71,20 +89,33 @@ impl<T> Future for Call<T> {
         let answer =
             answer.map_err(|_| self.error(ErrorKind::Closed, "the request was abandoned"))??;
         let mismatch = || self.error(ErrorKind::Protocol, "the answer is of the wrong type");
-        Poll::Ready((self.convert)(answer, &self.client).ok_or_else(mismatch))
+        Poll::Ready((self.convert)(answer, &self.owner).ok_or_else(mismatch))
     }
 }
 
 impl<T> Drop for Call<T> {
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            self.client.connection().cancel(ticket);
+            self.owner.withdraw(ticket);
         }
     }
 }
 
 impl<T> fmt::Debug for Call<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Call").field("peer", &self.client.peer()).finish_non_exhaustive()
+        f.debug_struct("Call").field("peer", &self.owner.identity.peer).finish_non_exhaustive()
+    }
+}
+
+fn check_size(frame: &Message, upload: Option<&Upload>) -> Result<(), String> {
+    let (len, max) = (frame.frame_len(), FrameHeader::MAX_FRAME_LEN);
+    if len > max as u64 {
+        return Err(format!("a frame of {len} bytes exceeds Spark's limit of {max}: upload it"));
+    }
+    match upload.map(Upload::len) {
+        Some(len) if i64::try_from(len).is_err() => {
+            Err(format!("an upload of {len} bytes is beyond the protocol"))
+        }
+        _ => Ok(()),
     }
 }

@@ -85,9 +85,14 @@ settings! {
     memory_map_threshold, with_memory_map_threshold: u64 = 2 << 20;
     /// Whether plain sockets get files by `sendfile`, on Linux. `E.sendfile`; true.
     sendfile, with_sendfile: bool = true;
-    /// How many file operations may wait for a disk at once, each on a thread. `E.diskThreads`; 32.
+    /// How many file operations may wait for each disk at once, each on a thread. `E.diskThreads`;
+    /// 32.
     disk_threads, with_disk_threads: usize = 32;
-    /// A connection that asks for a chunk while the stream manager is sending this many is closed.
+    /// How long a request waits for a disk that hangs. Its connection is then closed, so that the
+    /// peer tries again. `E.diskTimeout`; 15 s.
+    disk_timeout, with_disk_timeout: Duration = Duration::from_secs(15);
+    /// While this many chunks wait for peers that are slow to read, a request for another waits
+    /// too. After a second of that, its connection is closed.
     /// `spark.shuffle.maxChunksBeingTransferred`; no limit.
     max_chunks_being_transferred, with_max_chunks_being_transferred: Option<u64> = None;
     /// The longest frame accepted before the bootstraps have finished. `E.maxHandshakeFrame`;
@@ -110,7 +115,8 @@ settings! {
     /// Each counts as its request's frame plus 4 KiB. `E.maxHandlerBytes`; 64 MiB.
     max_handler_bytes, with_max_handler_bytes: usize = 64 << 20;
     /// How many bytes a context's servers buffer for all their peers. Near that, large requests
-    /// take turns, while small ones are still served. `E.maxServerBytes`; 512 MiB.
+    /// go one at a time, small ones are still served, and peers that lag are closed.
+    /// `E.maxServerBytes`; 512 MiB.
     max_server_bytes, with_max_server_bytes: usize = 512 << 20;
     /// How many connections a server keeps; it closes any more at once. `E.maxConnections`; 10,000.
     max_connections, with_max_connections: usize = 10_000;
@@ -190,6 +196,7 @@ impl TransportConf {
                 .unwrap_or(d.memory_map_threshold),
             sendfile: spark.boolean(&own("sendfile"))?.unwrap_or(d.sendfile),
             disk_threads: count(own("diskThreads"), d.disk_threads)?,
+            disk_timeout: spark.duration(&own("diskTimeout"))?.unwrap_or(d.disk_timeout),
             max_chunks_being_transferred: spark
                 .integer("spark.shuffle.maxChunksBeingTransferred")?,
             max_handshake_frame: size(own("maxHandshakeFrame"), d.max_handshake_frame)?,

@@ -1,12 +1,15 @@
 //! The connections of a server, so that it can count them and end them.
 
 use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
-use crate::TransportClient;
+use crate::client::TransportClient;
+use crate::core::Phase;
+use crate::error::ErrorKind;
 
 #[derive(Default)]
 pub(super) struct Roster {
@@ -26,6 +29,7 @@ struct State {
 enum Stage {
     #[default]
     Serving,
+    Retiring(Duration),
     Draining,
     Stopped,
 }
@@ -67,9 +71,7 @@ impl Roster {
         if let Some(entry) = state.entries.get_mut(&id) {
             entry.peer = Some(peer.clone());
         }
-        if state.stage != Stage::Serving {
-            peer.connection().drain();
-        }
+        state.stage.apply(peer);
     }
 
     pub(super) fn remove(&self, id: u64) {
@@ -93,15 +95,19 @@ impl Roster {
 
     /// Ends the handshakes, and lets the other connections finish what they have started.
     pub(super) fn drain(&self) {
-        let mut state = self.state.lock();
-        state.stage = Stage::Draining;
-        state
-            .entries
-            .values()
-            .flat_map(|entry| &entry.peer)
-            .for_each(|peer| peer.connection().drain());
-        drop(state);
+        self.enter(Stage::Draining);
         while self.evict_handshake(0) {}
+    }
+
+    /// Has every connection close once it has been quiet for so long.
+    pub(super) fn retire(&self, quiet: Duration) {
+        self.enter(Stage::Retiring(quiet));
+    }
+
+    fn enter(&self, stage: Stage) {
+        let mut state = self.state.lock();
+        state.stage = stage;
+        state.entries.values().flat_map(|entry| &entry.peer).for_each(|peer| stage.apply(peer));
     }
 
     pub(super) fn stop(&self) {
@@ -121,5 +127,18 @@ impl Roster {
             }
             emptied.await;
         }
+    }
+}
+
+impl Stage {
+    fn apply(self, peer: &TransportClient) {
+        let connection = peer.connection();
+        connection.advance(match self {
+            Self::Serving => return,
+            Self::Retiring(quiet) => Phase::Retiring(quiet),
+            Self::Draining | Self::Stopped => {
+                Phase::Draining(connection.error(ErrorKind::Closed, "the server is shutting down"))
+            }
+        });
     }
 }

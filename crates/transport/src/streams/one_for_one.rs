@@ -1,15 +1,18 @@
-use std::collections::HashMap;
+//! Streams that an RPC opens, and that are then read chunk by chunk.
+
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::{Mutex, RwLock};
-use rustc_hash::{FxHashMap, FxHashSet};
-use uuid::Uuid;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
-use crate::connection::random_id;
-use crate::handler::guarded;
-use crate::{HandlerError, Payload, StreamManager, TransportClient, TransportConf};
+use super::manager::StreamManager;
+use crate::client::TransportClient;
+use crate::conf::TransportConf;
+use crate::connection::{OpenStream, StreamKey, random_id};
+use crate::handler_error::HandlerError;
+use crate::payload::Payload;
 
 /// Streams whose chunks are each fetched once, in order, on the connection that opened them.
 ///
@@ -17,36 +20,38 @@ use crate::{HandlerError, Payload, StreamManager, TransportClient, TransportConf
 /// also be fetched as the download `<stream id>_<chunk index>`. A stream is forgotten after its
 /// last chunk, or when its connection ends. The error texts are Spark's.
 pub struct OneForOneStreamManager {
-    table: RwLock<Table>,
+    /// Tells this manager's streams from those of others on the same connection.
+    tag: i64,
+    directory: Arc<Mutex<Directory>>,
     being_sent: AtomicU64,
     max_streams: usize,
     max_streams_per_connection: usize,
 }
 
-struct Table {
+/// The streams themselves belong to their connections. This only counts them, and words the
+/// refusal when another connection asks for one.
+struct Directory {
     next_id: i64,
-    streams: FxHashMap<i64, Arc<Stream>>,
-    by_owner: HashMap<Uuid, FxHashSet<i64>>,
+    /// The application of each.
+    streams: FxHashMap<i64, Option<String>>,
 }
 
-struct Stream {
-    owner: Uuid,
-    app_id: Option<String>,
-    cursor: Mutex<Cursor>,
-}
-
-struct Cursor {
-    next_index: i64,
-    chunks: Box<dyn ExactSizeIterator<Item = Payload> + Send>,
+/// Takes a stream out of the directory when it is dropped.
+struct Listing {
+    directory: Arc<Mutex<Directory>>,
+    id: i64,
 }
 
 impl OneForOneStreamManager {
     /// A manager with the stream limits of `conf`.
     pub fn new(conf: &TransportConf) -> Self {
-        let table =
-            Table { next_id: random_id(), streams: FxHashMap::default(), by_owner: HashMap::new() };
+        let tag = random_id();
         Self {
-            table: RwLock::new(table),
+            tag,
+            directory: Arc::new(Mutex::new(Directory {
+                next_id: tag,
+                streams: FxHashMap::default(),
+            })),
             being_sent: AtomicU64::new(0),
             max_streams: conf.max_streams(),
             max_streams_per_connection: conf.max_streams_per_connection(),
@@ -72,22 +77,27 @@ impl OneForOneStreamManager {
             >,
     {
         let chunks = Box::new(chunks.into_iter().map(Into::into));
-        let is_empty = chunks.len() == 0;
-        let stream = Stream {
-            owner: owner.id(),
-            app_id: owner.client_id().map(str::to_owned),
-            cursor: Mutex::new(Cursor { next_index: 0, chunks }),
-        };
+        let listing = self.list(owner)?;
+        let key = StreamKey { manager: self.tag, id: listing.id };
+        let is_open = owner.is_active()
+            && (chunks.len() == 0
+                || owner.connection().streams.insert(key, OpenStream::new(chunks, listing)));
+        is_open
+            .then_some(key.id)
+            .ok_or_else(|| HandlerError::transient("the connection has closed"))
+    }
 
-        let mut table = self.table.write();
-        // Checked under the lock, so that `connection_terminated` cannot have come and gone.
-        if !owner.is_active() {
-            return Err(HandlerError::transient("the connection has closed"));
-        }
-        let owned = table.by_owner.get(&stream.owner).map_or(0, FxHashSet::len);
+    /// How many streams are open.
+    pub fn open_streams(&self) -> usize {
+        self.directory.lock().streams.len()
+    }
+
+    fn list(&self, owner: &TransportClient) -> Result<Listing, HandlerError> {
+        let owned = owner.connection().streams.len();
+        let mut directory = self.directory.lock();
         for (open, limit, setting) in [
             (owned, self.max_streams_per_connection, "maxStreamsPerConnection"),
-            (table.streams.len(), self.max_streams, "maxStreams"),
+            (directory.streams.len(), self.max_streams, "maxStreams"),
         ] {
             if open >= limit {
                 return Err(HandlerError::transient(format!(
@@ -95,55 +105,40 @@ impl OneForOneStreamManager {
                 )));
             }
         }
-        let id = table.next_id;
-        table.next_id += 1;
-        if !is_empty {
-            table.by_owner.entry(stream.owner).or_default().insert(id);
-            table.streams.insert(id, Arc::new(stream));
-        }
-        Ok(id)
+        let id = directory.next_id;
+        directory.next_id += 1;
+        directory.streams.insert(id, owner.client_id().map(str::to_owned));
+        Ok(Listing { directory: self.directory.clone(), id })
     }
 
-    /// How many streams are open.
-    pub fn open_streams(&self) -> usize {
-        self.table.read().streams.len()
-    }
-
-    fn authorized(&self, peer: &TransportClient, id: i64) -> Result<Arc<Stream>, HandlerError> {
-        let stream = self.table.read().streams.get(&id).cloned().ok_or("Unknown stream ID.")?;
-        match (peer.client_id(), &stream.app_id) {
-            (Some(client), Some(app)) if client != app => {
-                Err(format!("Client {client} not authorized to read stream {id} (app {app}).")
-                    .into())
+    /// Why `peer` cannot read a stream that is not open on its connection.
+    fn refusal(&self, peer: &TransportClient, id: i64) -> String {
+        match (self.directory.lock().streams.get(&id), peer.client_id()) {
+            (None, _) => "Unknown stream ID.".into(),
+            (Some(Some(app)), Some(client)) if client != app => {
+                format!("Client {client} not authorized to read stream {id} (app {app}).")
             }
-            _ if peer.id() != stream.owner => {
-                Err(format!("Channel not authorized to read stream {id}").into())
-            }
-            _ => Ok(stream),
+            (Some(_), _) => format!("Channel not authorized to read stream {id}"),
         }
+    }
+}
+
+/// The stream and the chunk that a download of this name stands for.
+pub(super) fn parse_chunk_name(name: &str) -> Option<(i64, i32)> {
+    let (id, index) = name.split_once('_')?;
+    Some((id.parse().ok()?, index.parse().ok()?))
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        self.directory.lock().streams.remove(&self.id);
     }
 }
 
 impl StreamManager for OneForOneStreamManager {
     fn chunk(&self, peer: &TransportClient, id: i64, index: i32) -> Result<Payload, HandlerError> {
-        let stream = self.authorized(peer, id)?;
-        let mut cursor = stream.cursor.lock();
-        let expected = cursor.next_index;
-        if i64::from(index) != expected {
-            return Err(
-                format!("Received out-of-order chunk index {index} (expected {expected})").into()
-            );
-        }
-        cursor.next_index += 1;
-        let chunk = cursor.chunks.next();
-        if cursor.chunks.len() == 0 {
-            let mut table = self.table.write();
-            table.streams.remove(&id);
-            if let Some(owned) = table.by_owner.get_mut(&stream.owner) {
-                owned.remove(&id);
-            }
-        }
-        chunk.ok_or_else(|| format!("Requested chunk index beyond end {index}").into())
+        let chunk = peer.connection().streams.take(StreamKey { manager: self.tag, id }, index);
+        chunk.unwrap_or_else(|| Err(self.refusal(peer, id).into()))
     }
 
     fn open_stream(
@@ -151,9 +146,7 @@ impl StreamManager for OneForOneStreamManager {
         peer: &TransportClient,
         stream_id: &str,
     ) -> Result<Payload, HandlerError> {
-        let (id, index) = stream_id
-            .split_once('_')
-            .and_then(|(id, index)| Some((id.parse().ok()?, index.parse().ok()?)))
+        let (id, index) = parse_chunk_name(stream_id)
             .ok_or_else(|| format!("Stream '{stream_id}' was not found."))?;
         self.chunk(peer, id, index)
     }
@@ -179,12 +172,7 @@ impl StreamManager for OneForOneStreamManager {
     }
 
     fn connection_terminated(&self, peer: &TransportClient) {
-        let mut table = self.table.write();
-        let ids = table.by_owner.remove(&peer.id()).unwrap_or_default();
-        let streams: Vec<_> = ids.iter().filter_map(|id| table.streams.remove(id)).collect();
-        drop(table);
-        // Dropping a stream runs the application's code, and one failure must not keep the rest.
-        streams.into_iter().for_each(|stream| drop(guarded(|| drop(stream))));
+        peer.connection().streams.remove_all_of(self.tag);
     }
 }
 

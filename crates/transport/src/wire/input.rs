@@ -5,11 +5,9 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::{BATCH, scratch};
-use crate::bootstrap::Decrypter;
-
-/// What is read past the end of a large frame, so that the next header costs no system call.
-const LOOKAHEAD: usize = 128;
+use super::cipher::Decrypter;
+use super::scratch;
+use crate::core::BATCH;
 
 /// The reading half of a connection, with the plaintext that has arrived but not been taken.
 pub(crate) struct Input {
@@ -50,17 +48,24 @@ impl Input {
         self.decrypter.as_ref()?.mismatch_hint()
     }
 
-    pub(crate) fn buffered(&self) -> &[u8] {
-        &self.plaintext
+    /// Whether the socket's bytes need no decrypting.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.decrypter.is_none()
     }
 
-    /// The bytes held, a partial cipher unit included.
+    /// The plaintext that has not been taken.
+    pub(crate) fn buffer(&mut self) -> &mut BytesMut {
+        &mut self.plaintext
+    }
+
+    /// Whether nothing is buffered, not even a part of a cipher's unit.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.plaintext.is_empty() && self.ciphertext.is_empty()
+    }
+
+    /// The memory that the buffers take.
     pub(crate) fn held(&self) -> usize {
-        self.plaintext.len() + self.ciphertext.len()
-    }
-
-    pub(crate) fn consume(&mut self, len: usize) {
-        self.plaintext.advance(len);
+        self.plaintext.capacity() + self.ciphertext.capacity()
     }
 
     /// Takes the first `len` buffered bytes. Only a large piece may keep the whole buffer alive.
@@ -69,7 +74,7 @@ impl Input {
             return scratch::lend(&mut self.plaintext, len);
         }
         let piece = Bytes::copy_from_slice(&self.plaintext[..len]);
-        self.consume(len);
+        self.plaintext.advance(len);
         piece
     }
 
@@ -99,36 +104,16 @@ impl Input {
         )
     }
 
-    /// The capacity that [`poll_read_frame`](Self::poll_read_frame) can use for a frame.
-    pub(crate) fn room_for(frame_len: usize) -> usize {
-        frame_len + LOOKAHEAD
-    }
-
-    /// Adds to `frame`, within its capacity and up to `len` bytes in all, straight from the socket
-    /// if possible. It gives 0 only at the socket's end.
-    pub(crate) fn poll_read_frame(
+    /// Like [`poll_fill`](Self::poll_fill), but appends to `frame`. The input must be
+    /// [plain](Self::is_plain) and empty.
+    pub(crate) fn poll_read_into(
         &mut self,
         cx: &mut Context<'_>,
         frame: &mut Vec<u8>,
-        len: usize,
-        max_ciphertext: usize,
+        max: usize,
     ) -> Poll<io::Result<usize>> {
-        if !self.plaintext.is_empty() {
-            let taken = self.plaintext.len().min(len.min(frame.capacity()) - frame.len());
-            frame.extend_from_slice(&self.plaintext[..taken]);
-            self.consume(taken);
-            return Poll::Ready(Ok(taken));
-        }
-        if self.decrypter.is_some() {
-            return self.poll_fill(cx, max_ciphertext);
-        }
-        let room = frame.capacity().min(Self::room_for(len)) - frame.len();
-        let read = ready!(poll_read(&mut self.socket, cx, frame, room))?;
+        let read = ready!(poll_read(&mut self.socket, cx, frame, max))?;
         self.received += read as u64;
-        if frame.len() > len {
-            self.plaintext.extend_from_slice(&frame[len..]);
-            frame.truncate(len);
-        }
         Poll::Ready(Ok(read))
     }
 

@@ -1,5 +1,6 @@
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
+use std::net::Shutdown;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -7,13 +8,15 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, BytesMut};
 use emberwire_buffer::{Error as FileError, FileSegment};
 use nix::sys::socket::MsgFlags;
+use parking_lot::Mutex;
 use socket2::SockRef;
 use tokio::io::{AsyncWrite, Interest};
 use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedWriteHalf;
 
-use super::{BATCH, SMALL, scratch};
-use crate::bootstrap::Encrypter;
+use super::cipher::Encrypter;
+use super::scratch;
+use crate::core::{BATCH, SMALL};
 
 /// The writing half of a connection. Under a cipher it buffers a batch, until it is flushed.
 pub(crate) struct Output {
@@ -30,18 +33,29 @@ struct Sink {
     held_back: bool,
 }
 
+#[derive(Clone)]
 enum Socket {
     Tcp(Arc<OwnedWriteHalf>),
-    Other(Box<dyn AsyncWrite + Send + Unpin>),
+    /// Locked only for a call that does not wait. `None` once it has been hung up.
+    Other(Arc<Mutex<Option<Stream>>>),
 }
 
+type Stream = Pin<Box<dyn AsyncWrite + Send>>;
+
+/// Ends an [`Output`] without holding it, since a thread that waits for a disk may.
+pub(crate) struct Hangup(Socket);
+
 impl Output {
-    pub(super) fn tcp(socket: Arc<OwnedWriteHalf>) -> Self {
-        Self::new(Socket::Tcp(socket))
+    pub(super) fn tcp(socket: OwnedWriteHalf) -> Self {
+        Self::new(Socket::Tcp(Arc::new(socket)))
     }
 
-    pub(super) fn other(socket: Box<dyn AsyncWrite + Send + Unpin>) -> Self {
-        Self::new(Socket::Other(socket))
+    pub(super) fn other(stream: impl AsyncWrite + Send + 'static) -> Self {
+        Self::new(Socket::Other(Arc::new(Mutex::new(Some(Box::pin(stream))))))
+    }
+
+    pub(crate) fn hangup(&self) -> Hangup {
+        Hangup(self.sink.socket.clone())
     }
 
     fn new(socket: Socket) -> Self {
@@ -62,25 +76,42 @@ impl Output {
         self.sink.sent
     }
 
-    /// Counts what [`Sendfile`] sent. Until a file's last byte, it tells the kernel that more is
-    /// coming.
-    pub(crate) fn count_sent(&mut self, len: usize, finished: bool) {
-        self.sink.sent += len as u64;
-        self.sink.held_back = !finished;
-    }
-
     pub(crate) fn held(&self) -> usize {
         self.ciphertext.capacity()
     }
 
-    /// The socket, if files can go to it as they are.
-    pub(crate) fn sendfile(&self) -> Option<Sendfile> {
-        match (&self.sink.socket, &self.encrypter) {
-            (Socket::Tcp(socket), None) if cfg!(target_os = "linux") => {
-                Some(Sendfile(socket.clone()))
-            }
-            _ => None,
+    /// Whether files can go to the socket as they are.
+    pub(crate) fn takes_files(&self) -> bool {
+        matches!((&self.sink.socket, &self.encrypter), (Socket::Tcp(_), None))
+            && cfg!(target_os = "linux")
+    }
+
+    /// Ready unless the socket is known to be full.
+    pub(crate) fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.sink.poll_drain(cx, &mut self.ciphertext))?;
+        match &self.sink.socket {
+            Socket::Tcp(socket) => stream(socket).poll_write_ready(cx),
+            Socket::Other(other) => with_stream(other, |other| other.poll_flush(cx)),
         }
+    }
+
+    /// Sends the start of `segment`, if this [takes files](Self::takes_files). It may wait for a disk.
+    pub(crate) fn poll_send_file(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut segment: FileSegment,
+    ) -> Poll<Result<usize, FileError>> {
+        let Socket::Tcp(socket) = &self.sink.socket else { unreachable!("it takes files") };
+        let socket = stream(socket);
+        let sent = ready!(poll_io(socket, cx, || match segment.send_to(socket) {
+            Err(FileError::Socket(cause)) => Err(cause),
+            result => Ok(result),
+        }));
+        let sent = sent.map_err(FileError::Socket)??;
+        self.sink.sent += sent as u64;
+        // Until its last byte, `sendfile` tells the kernel that more is coming.
+        self.sink.held_back = !segment.is_empty();
+        Poll::Ready(Ok(sent))
     }
 
     /// Holds partial packets back until the next flush. `sendfile` has no flag for that, so each of a
@@ -131,18 +162,9 @@ impl Output {
         if std::mem::take(&mut self.sink.held_back) || self.corked {
             self.set_corked(false);
         }
-        match &mut self.sink.socket {
+        match &self.sink.socket {
             Socket::Tcp(_) => Poll::Ready(Ok(())),
-            Socket::Other(socket) => Pin::new(socket).poll_flush(cx),
-        }
-    }
-
-    pub(crate) fn poll_shutdown(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        match &mut self.sink.socket {
-            Socket::Tcp(socket) => {
-                Poll::Ready(SockRef::from(stream(socket)).shutdown(std::net::Shutdown::Write))
-            }
-            Socket::Other(socket) => Pin::new(socket).poll_shutdown(cx),
+            Socket::Other(other) => with_stream(other, |other| other.poll_flush(cx)),
         }
     }
 
@@ -170,46 +192,65 @@ impl Sink {
         pieces: &[IoSlice<'_>],
         more: bool,
     ) -> Poll<io::Result<usize>> {
-        let written = match &mut self.socket {
-            Socket::Other(socket) => ready!(Pin::new(socket).poll_write_vectored(cx, pieces))?,
-            Socket::Tcp(socket) => loop {
-                let socket = stream(socket);
-                ready!(socket.poll_write_ready(cx))?;
-                let send = || match pieces {
-                    [piece] => SockRef::from(socket).send_with_flags(piece, flags(more)),
-                    _ => SockRef::from(socket).send_vectored_with_flags(pieces, flags(more)),
-                };
-                match socket.try_io(Interest::WRITABLE, send) {
-                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                    result => break result?,
-                }
-            },
-        };
+        let written = ready!(match &self.socket {
+            Socket::Other(other) =>
+                with_stream(other, |other| other.poll_write_vectored(cx, pieces)),
+            Socket::Tcp(socket) => {
+                let (socket, raw) = (stream(socket), SockRef::from(stream(socket)));
+                poll_io(socket, cx, || match pieces {
+                    [piece] => raw.send_with_flags(piece, flags(more)),
+                    _ => raw.send_vectored_with_flags(pieces, flags(more)),
+                })
+            }
+        })?;
         self.sent += written as u64;
         self.held_back = more;
         Poll::Ready(if written == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(written) })
     }
 }
 
-/// A plain TCP socket, which any thread can send a file to.
-pub(crate) struct Sendfile(Arc<OwnedWriteHalf>);
-
-impl Sendfile {
-    pub(crate) fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        stream(&self.0).poll_write_ready(cx)
+impl Hangup {
+    /// Ends this direction in good order.
+    pub(crate) fn poll_shutdown(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match &self.0 {
+            Socket::Tcp(socket) => {
+                Poll::Ready(SockRef::from(stream(socket)).shutdown(Shutdown::Write))
+            }
+            Socket::Other(other) => with_stream(other, |other| other.poll_shutdown(cx)),
+        }
     }
 
-    /// Sends as much of `segment` as the socket has room for, which may be nothing.
-    pub(crate) fn send(&self, mut segment: FileSegment) -> Result<usize, FileError> {
-        let socket = stream(&self.0);
-        let sent = socket.try_io(Interest::WRITABLE, || match segment.send_to(socket) {
-            Err(FileError::Socket(cause)) => Err(cause),
-            result => Ok(result),
-        });
-        match sent {
-            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => Ok(0),
-            sent => sent.map_err(FileError::Socket)?,
+    /// Ends both directions at once.
+    pub(crate) fn abort(&self) {
+        match &self.0 {
+            Socket::Tcp(socket) => drop(SockRef::from(stream(socket)).shutdown(Shutdown::Both)),
+            Socket::Other(other) => drop(other.lock().take()),
         }
+    }
+}
+
+/// Retries a write for as long as the socket seems to have room.
+fn poll_io<T>(
+    socket: &TcpStream,
+    cx: &mut Context<'_>,
+    mut write: impl FnMut() -> io::Result<T>,
+) -> Poll<io::Result<T>> {
+    loop {
+        ready!(socket.poll_write_ready(cx))?;
+        match socket.try_io(Interest::WRITABLE, &mut write) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            result => return Poll::Ready(result),
+        }
+    }
+}
+
+fn with_stream<T>(
+    stream: &Mutex<Option<Stream>>,
+    poll: impl FnOnce(Pin<&mut (dyn AsyncWrite + Send)>) -> Poll<io::Result<T>>,
+) -> Poll<io::Result<T>> {
+    match &mut *stream.lock() {
+        Some(stream) => poll(stream.as_mut()),
+        None => Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
     }
 }
 

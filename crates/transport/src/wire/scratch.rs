@@ -5,13 +5,13 @@ use std::cell::RefCell;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::BATCH;
+use crate::core::BATCH;
 
 /// A batch, and room for a partial cipher unit left from the one before.
 const CAPACITY: usize = BATCH + (80 << 10);
 const KEPT_PER_THREAD: usize = 12;
 /// The most room that [`stagger`] takes.
-pub(crate) const STAGGER: usize = 64;
+const STAGGER: usize = 64;
 
 thread_local! {
     /// Oldest first. Some may still be shared with the pieces that were lent from them.
@@ -26,7 +26,7 @@ pub(crate) fn reserve(buffer: &mut BytesMut, more: usize) {
 
 /// Keeps an empty buffer from starting just past a page boundary, where allocators put large ones.
 /// On AMD's Zen cores, the kernel copies from the start of a page to there at a quarter of the speed.
-pub(crate) fn stagger(buffer: &mut BytesMut) {
+fn stagger(buffer: &mut BytesMut) {
     if buffer.is_empty() && (1..STAGGER).contains(&(buffer.as_ptr().addr() % 4096)) {
         buffer.resize(STAGGER, 0);
         buffer.advance(STAGGER);

@@ -36,10 +36,25 @@ async fn buffers_follow_the_bytes_received_and_an_idle_connection_holds_none() {
     quiet().await;
     assert_eq!(context.buffered_bytes(), 0);
 
+    // The peer has filled a frame of a mebibyte, so it is trusted with that much at once.
     peer.pipe.write_all(&header(200 << 20, RpcRequest::ID)).await.unwrap();
     peer.pipe.write_all(&[0; 1000]).await.unwrap();
     quiet().await;
-    assert_eq!(context.buffered_bytes(), 1009);
+    assert_eq!(context.buffered_bytes(), (1 << 20) + 21);
+}
+
+#[tokio::test(start_paused = true)]
+async fn room_is_counted_as_it_is_reserved_and_is_not_reserved_on_a_peers_word() {
+    let (mut peer, context) = accepted(TransportConf::default()).await;
+    peer.pipe.write_all(&header(200 << 20, RpcRequest::ID)).await.unwrap();
+    let mut received = 9;
+    for more in [1000, 100_000, 3_000_000] {
+        peer.pipe.write_all(&vec![0; more]).await.unwrap();
+        received += more;
+        quiet().await;
+        let (counted, most) = (context.buffered_bytes(), (2 * received).max(64 << 10));
+        assert!((received + 1..=most).contains(&counted), "{counted} for {received} bytes");
+    }
 }
 
 #[tokio::test(start_paused = true)]

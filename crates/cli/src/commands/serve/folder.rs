@@ -32,11 +32,6 @@ impl Folder {
         whole(self.resolve(&name.0, READ)?, name)
     }
 
-    /// Opens a regular file if that needs no disk. Any failure is left for [`file`](Self::file).
-    pub(super) fn cached_file(&self, name: &Name) -> Option<FileSegment> {
-        whole(kernel::resolve_cached(&self.0, &name.0, READ).ok()?, name).ok()
-    }
-
     /// Starts a new file, and makes the folders above it. This may wait for a disk.
     pub(super) fn create(&self, name: &Name) -> io::Result<AtomicFile> {
         let mut parts = name.0.iter();
@@ -141,10 +136,6 @@ mod kernel {
         openat2(root, path, flags, Mode::empty(), BENEATH)
     }
 
-    pub(super) fn resolve_cached(root: &OwnedFd, path: &Path, flags: OFlags) -> Result<OwnedFd> {
-        openat2(root, path, flags, Mode::empty(), BENEATH | ResolveFlags::CACHED)
-    }
-
     const BENEATH: ResolveFlags = ResolveFlags::BENEATH.union(ResolveFlags::NO_MAGICLINKS);
 }
 
@@ -156,9 +147,7 @@ mod kernel {
     use rustix::fs::OFlags;
     use rustix::io::{Errno, Result};
 
-    pub(super) use self::resolve as resolve_cached;
-
-    pub(crate) fn resolve(_: &OwnedFd, _: &Path, _: OFlags) -> Result<OwnedFd> {
+    pub(super) fn resolve(_: &OwnedFd, _: &Path, _: OFlags) -> Result<OwnedFd> {
         Err(Errno::NOSYS)
     }
 }

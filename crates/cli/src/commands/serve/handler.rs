@@ -1,12 +1,13 @@
 //! The `serve` contract: echoes, chunks, downloads and uploads.
 
-use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::{io, mem};
 
 use emberwire::{
-    Body, Bytes, DiskPool, FileSegment, HandlerError, OneForOneStreamManager, Payload, RpcHandler,
-    StreamManager, TransportClient, TransportConf, async_trait,
+    Body, Bytes, Device, DiskPool, Disks, FileSegment, HandlerError, OneForOneStreamManager,
+    Payload, RpcHandler, StreamManager, TransportClient, TransportConf, async_trait,
 };
 
 use super::folder::{Folder, Name};
@@ -23,7 +24,8 @@ impl FileServer {
     pub(crate) fn new(dir: &Path, conf: &TransportConf, allow_upload: bool) -> io::Result<Self> {
         let files = Files {
             folder: Arc::new(Folder::open(dir)?),
-            disk: DiskPool::new(conf.disk_threads()),
+            device: Disks::new(conf).device_at(&dir.canonicalize()?),
+            uploads: DiskPool::new(conf.disk_threads()),
         };
         Ok(Self { files, chunks: OneForOneStreamManager::new(conf), allow_upload })
     }
@@ -33,12 +35,12 @@ impl FileServer {
         let size = open.chunk_bytes.parse().ok().filter(|size| (1..=MAX_CHUNK).contains(size));
         let size = size.ok_or_else(|| format!("the chunk size must be from 1 to {MAX_CHUNK}"))?;
         let file = self.files.open(Name::parse(open.path)?).await?;
-        let count = file.len().div_ceil(size);
+        let count = file.whole.len().div_ceil(size);
         let count = i32::try_from(count)
             .map_err(|_| format!("that makes {count} chunks, and the limit is {}", i32::MAX))?;
         let chunks = (0..count.cast_unsigned()).map(move |index| {
             let start = u64::from(index) * size;
-            file.slice(start..file.len().min(start + size))
+            file.payload(start..file.whole.len().min(start + size))
         });
         let id = self.chunks.register_stream(peer, chunks)?;
         Ok(format!("{id} {count}").into())
@@ -82,9 +84,10 @@ impl StreamManager for FileServer {
     }
 
     fn open_stream(&self, _: &TransportClient, stream_id: &str) -> Result<Payload, HandlerError> {
-        // Deferred, so that a queue of downloads holds no descriptors.
-        let (files, name) = (self.files.clone(), Name::parse(stream_id.as_bytes())?);
-        Ok(Payload::deferred(async move { files.open(name).await.map(Into::into) }))
+        let (folder, name) = (self.files.folder.clone(), Name::parse(stream_id.as_bytes())?);
+        // Opened late, so that a long queue of downloads holds few descriptors.
+        let find = move |_: &_| Ok(open_file(&folder, &name)?.load()?);
+        Ok(Payload::on_device(self.files.device.clone(), find))
     }
 
     fn chunk_being_sent(&self, id: i64) {
@@ -120,34 +123,55 @@ impl<'a> Open<'a> {
 }
 
 /// The folder, used so that no runtime thread waits for its disk.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 struct Files {
     folder: Arc<Folder>,
-    disk: DiskPool,
+    device: Device,
+    /// The runtime waits for these threads when it stops, so partial files are always removed.
+    uploads: DiskPool,
+}
+
+/// A file that is closed on its device.
+struct OpenFile {
+    whole: FileSegment,
+    device: Device,
+}
+
+impl OpenFile {
+    fn payload(&self, range: Range<u64>) -> Payload {
+        Payload::from(self.whole.slice(range)).with_device(self.device.clone())
+    }
+}
+
+impl Drop for OpenFile {
+    fn drop(&mut self) {
+        self.device.close(mem::replace(&mut self.whole, FileSegment::new("", 0, 0)));
+    }
 }
 
 impl Files {
-    async fn open(&self, name: Name) -> Result<FileSegment, HandlerError> {
-        if let Some(file) = self.folder.cached_file(&name) {
-            return Ok(file);
-        }
-        let folder = self.folder.clone();
-        self.disk.run(move || folder.file(&name).map_err(|e| failure("read", &name, e))).await
+    async fn open(&self, name: Name) -> Result<OpenFile, HandlerError> {
+        let (folder, device) = (self.folder.clone(), self.device.clone());
+        self.device.run(move |_| Ok(OpenFile { whole: open_file(&folder, &name)?, device })).await?
     }
 
     async fn store(&self, name: Name, body: Body) -> Result<(), HandlerError> {
         let (folder, name) = (self.folder.clone(), Arc::new(name));
         let fail = |error| failure("write", &name, error);
         let target = name.clone();
-        let partial = self.disk.run(move || folder.create(&target)).await.map_err(fail)?;
-        let saved = save(body, partial.file(), &self.disk, |_| {}).await;
+        let partial = self.uploads.run(move || folder.create(&target)).await.map_err(fail)?;
+        let saved = save(body, partial.file(), &self.uploads, |_| {}).await;
         // Dropping the file removes it, so that too happens on the pool.
         let ended = move || saved.and_then(|()| partial.commit().map_err(SaveError::Write));
-        self.disk.run(ended).await.map_err(|error| match error {
+        self.uploads.run(ended).await.map_err(|error| match error {
             SaveError::Receive(error) => error.into(),
             SaveError::Write(error) => fail(error),
         })
     }
+}
+
+fn open_file(folder: &Folder, name: &Name) -> Result<FileSegment, HandlerError> {
+    folder.file(name).map_err(|cause| failure("read", name, cause))
 }
 
 /// Adds the name, and keeps the transport's judgement of whether the cause will pass.

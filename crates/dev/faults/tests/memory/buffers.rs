@@ -1,10 +1,13 @@
 //! Receive buffers hold what callers asked for, and go away afterwards.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use emberwire_faults::{
     Probe, RawPeer, assert_fails, caller, join, listen, rpc, secured, settle, until,
 };
-use emberwire_protocol::shuffle::StreamHandle;
-use emberwire_protocol::{Encodable, Message, RpcResponse};
+use emberwire_protocol::shuffle::{OpenBlocks, StreamHandle};
+use emberwire_protocol::{Decodable, Encodable, Message, RpcResponse};
 use emberwire_shuffle::{BlockClient, BlockId, ClientConf};
 use emberwire_transport::{
     Bytes, ErrorKind, HandlerError, OneForOneStreamManager, RpcHandler, SparkConf, StreamManager,
@@ -30,14 +33,20 @@ const BLOCKS: i32 = 5;
 /// What a context may keep of the buffers of large answers.
 const SPARE_FRAMES: usize = 16 * MIB;
 
-/// Answers any RPC with a stream of equal blocks.
-struct Blocks(Bytes, OneForOneStreamManager);
+/// Serves the same bytes for every block, and counts the chunks that it is asked for.
+struct Blocks(Bytes, OneForOneStreamManager, Arc<AtomicU64>);
 
 #[async_trait]
 impl RpcHandler for Blocks {
-    async fn receive(&self, peer: &TransportClient, _: Bytes) -> Result<Bytes, HandlerError> {
-        let stream_id = self.1.register_stream(peer, vec![self.0.clone(); BLOCKS as usize])?;
-        Ok(StreamHandle { stream_id, num_chunks: BLOCKS }.to_bytes())
+    async fn receive(&self, peer: &TransportClient, mut rpc: Bytes) -> Result<Bytes, HandlerError> {
+        let num_chunks = OpenBlocks::decode(&mut rpc)?.block_ids.len() as i32;
+        let (block, asked) = (self.0.clone(), self.2.clone());
+        let chunks = (0..num_chunks).map(move |_| {
+            asked.fetch_add(1, Ordering::Relaxed);
+            block.clone()
+        });
+        let stream_id = self.1.register_stream(peer, chunks)?;
+        Ok(StreamHandle { stream_id, num_chunks }.to_bytes())
     }
 
     fn stream_manager(&self) -> Option<&dyn StreamManager> {
@@ -51,23 +60,24 @@ async fn consume_slowly(servers: usize, size: usize) {
     conf.max_bytes_in_flight = 2 * size as u64;
     let mut fetches = Vec::new();
     for _ in 0..servers {
-        let handler = Blocks(block.clone(), OneForOneStreamManager::default());
+        let asked = Arc::new(AtomicU64::new(0));
+        let handler = Blocks(block.clone(), OneForOneStreamManager::default(), asked.clone());
         let server = listen(&TransportContext::new(TransportConf::default(), handler)).await;
         let client = BlockClient::new(&context, server.local_addr().into(), "app");
         let ids = (0..BLOCKS).map(|split| BlockId::Rdd { rdd_id: 0, split });
-        fetches.push((client.with_conf(conf.clone()).fetch("1", ids), server));
+        fetches.push((client.with_conf(conf.clone()).fetch("1", ids), server, asked));
     }
 
     let heap = Heap::mark();
     for taken in 1..=BLOCKS as u64 {
-        for (fetch, _) in &mut fetches {
+        for (fetch, ..) in &mut fetches {
             assert!(fetch.next().await.unwrap().unwrap().1 == block);
         }
         // The consumer dawdles until all that was asked for has been sent.
-        for (_, server) in &fetches {
-            until(|| server.stats().bytes_written / size as u64 + 1 == server.stats().requests)
-                .await;
-            let asked = server.stats().requests - 1;
+        for (_, server, asked) in &fetches {
+            let asked = || asked.load(Ordering::Relaxed);
+            until(|| server.stats().bytes_written / size as u64 == asked()).await;
+            let asked = asked();
             assert!(asked <= taken + 1, "{asked} blocks were asked for, and {taken} taken");
         }
     }

@@ -1,5 +1,7 @@
 //! Many peers, each within its own limits, that share a server's small budget.
 
+use std::time::Duration;
+
 use emberwire_transport::TransportConf;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
@@ -7,8 +9,8 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::app::Sent;
 use crate::order::{Kind, LARGE, Order, Via};
 use crate::world::{
-    End, PIPE, Protection, TICK, TIMEOUT, World, all_succeed, promptly, settle,
-    under_every_protection, unrestrained,
+    End, PIPE, Protection, TICK, TIMEOUT, World, all_succeed, promptly, under_every_protection,
+    unrestrained,
 };
 
 const PEERS: usize = 8;
@@ -38,13 +40,14 @@ fn overdraft(protection: Protection) -> usize {
 }
 
 #[test]
-fn half_received_frames_take_turns_while_small_requests_are_served() {
+fn half_received_frames_finish_one_by_one_while_small_requests_are_served() {
     for capacity in [8 * PIPE, WIDE] {
         under_every_protection(async |protection| {
             let world = server(protection, BUDGET);
             let (small, small_end) = world.connect(unrestrained(), PIPE).await;
             let (clients, ends, large) = stall(&world, PEERS, capacity).await;
-            settle().await;
+            // Not for so long that they lag.
+            sleep(TICK).await;
             assert!(world.server.buffered_bytes() >= BUDGET / 2, "the budget is not spent");
 
             let kinds = [Kind::Rpc, Kind::Upload, Kind::Chunk, Kind::Download, Kind::Stream];
@@ -96,13 +99,13 @@ fn wait_behind_stalled_peers(peers: usize) {
     under_every_protection(async |protection| {
         let world = server(protection, FRAME);
         let (clients, ends, _calls) = stall(&world, peers, 8 * PIPE).await;
-        sleep(TIMEOUT / 32).await;
+        sleep(TICK).await;
 
         let (late, late_end) = world.connect(unrestrained(), WIDE).await;
         let start = Instant::now();
         all_succeed([late.send(Order::new(Kind::Rpc, 5 * LARGE, 1))]).await;
         let waited = start.elapsed();
-        assert!((TIMEOUT / 64..TIMEOUT / 2).contains(&waited), "{waited:?}");
+        assert!((TICK..Duration::from_secs(peers as u64) + TICK).contains(&waited), "{waited:?}");
         ends.iter().for_each(|end| end.input.release());
         world.finish([clients, ends, vec![late, late_end]].concat()).await;
     });
@@ -123,7 +126,7 @@ fn large_requests_that_call_back_share_the_budget() {
 }
 
 #[test]
-fn a_busy_peer_does_not_keep_the_turn_from_the_others() {
+fn a_busy_peer_does_not_keep_the_overdraft_from_the_others() {
     under_every_protection(async |protection| {
         let conf = TransportConf::default()
             .with_connection_timeout(TIMEOUT)

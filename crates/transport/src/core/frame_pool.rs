@@ -13,8 +13,9 @@ use parking_lot::Mutex;
 const MAX_KEPT: usize = 16 << 20;
 const MAX_BUFFER: usize = MAX_KEPT / 4;
 
-#[derive(Default)]
-pub(crate) struct FramePool(Arc<Mutex<Spare>>);
+/// Clones share the buffers.
+#[derive(Clone, Default)]
+pub struct FramePool(Arc<Mutex<Spare>>);
 
 #[derive(Default)]
 struct Spare {
@@ -30,7 +31,7 @@ struct Lent {
 
 impl FramePool {
     /// An empty buffer with `room` bytes and little more, if one is spare.
-    pub(crate) fn take(&self, room: usize) -> Option<Vec<u8>> {
+    pub fn take(&self, room: usize) -> Option<Vec<u8>> {
         let fits = |buffer: &Vec<u8>| (room..=room + room / 4).contains(&buffer.capacity());
         let mut spare = self.0.lock();
         let newest = spare.buffers.iter().rposition(fits)?;
@@ -38,7 +39,7 @@ impl FramePool {
     }
 
     /// Shares `frame`, whose buffer comes to the pool when the last part of it is dropped.
-    pub(crate) fn lend(&self, frame: Vec<u8>) -> Bytes {
+    pub fn lend(&self, frame: Vec<u8>) -> Bytes {
         match frame.capacity() <= MAX_BUFFER {
             true => Bytes::from_owner(Lent { frame, pool: Arc::downgrade(&self.0) }),
             false => frame.into(),

@@ -7,11 +7,12 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::conf::within;
+use crate::address::{Address, ToAddress};
+use crate::client::TransportClient;
+use crate::conf::{TransportConf, within};
+use crate::context::TransportContext;
+use crate::error::{Error, ErrorKind};
 use crate::wire::{self, Socket};
-use crate::{
-    Address, Error, ErrorKind, ToAddress, TransportClient, TransportConf, TransportContext,
-};
 
 /// Opens connections, and keeps a pool of them for each peer. Clones share the pools.
 ///
@@ -37,11 +38,15 @@ struct Pool {
 /// The outcome of the slot's latest connect, once there is one.
 type Slot = watch::Receiver<Option<Result<TransportClient, Error>>>;
 
-impl TransportClientFactory {
-    pub(crate) fn new(context: TransportContext) -> Self {
-        Self(Arc::new(Factory { context, pools: Mutex::new(Some(HashMap::new())) }))
+impl TransportContext {
+    /// A new factory, with pools of its own.
+    pub fn client_factory(&self) -> TransportClientFactory {
+        let pools = Mutex::new(Some(HashMap::new()));
+        TransportClientFactory(Arc::new(Factory { context: self.clone(), pools }))
     }
+}
 
+impl TransportClientFactory {
     /// A client from the peer's pool. If its slot is empty or dead, one connect is made, and
     /// everyone who asks meanwhile shares the outcome.
     ///
@@ -163,7 +168,7 @@ async fn connect(context: &TransportContext, address: &Address) -> Result<Transp
         Err(io::Error::new(io::ErrorKind::TimedOut, reason))
     });
     let socket =
-        socket.map_err(|cause| Error::io(ErrorKind::Connect, &peer, "cannot connect", &cause))?;
+        socket.map_err(|cause| Error::io(ErrorKind::Connect, &peer, "cannot connect", cause))?;
     context.open(Socket::Tcp(socket), address.host(), peer).await
 }
 

@@ -4,6 +4,9 @@ use tokio::sync::Semaphore;
 
 /// A limit on the file operations that wait for a disk at once, each on one of tokio's blocking
 /// threads. Waiters are served in order. Clones share the limit.
+///
+/// All disks share those threads, and an operation has no timeout. A [`Device`](super::Device) keeps
+/// a disk that hangs from holding up the others.
 #[derive(Clone, Debug)]
 pub struct DiskPool(Arc<Limit>);
 

@@ -1,4 +1,9 @@
+//! What a server counts.
+
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use tokio::sync::OwnedSemaphorePermit;
 
 /// A server's counters at one moment. All but the first two only grow.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,21 +27,32 @@ pub struct ServerStats {
     pub bytes_read: u64,
     /// The bytes written, likewise.
     pub bytes_written: u64,
+    /// The connections that were closed because their peers lagged while others waited for the
+    /// [budget](crate::TransportConf::with_max_server_bytes). They count as errors too.
+    pub evicted_connections: u64,
+}
+
+/// A connection's place in a server. Its running handlers keep the place after it has closed, so
+/// that a peer cannot pile them up by reconnecting.
+pub(crate) struct Membership {
+    pub(crate) counters: Arc<Counters>,
+    pub(crate) _place: OwnedSemaphorePermit,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Counters {
-    pub(super) accepted_connections: AtomicU64,
-    pub(super) refused_connections: AtomicU64,
+    pub(crate) accepted_connections: AtomicU64,
+    pub(crate) refused_connections: AtomicU64,
     pub(crate) connection_errors: AtomicU64,
     pub(crate) requests: AtomicU64,
     pub(crate) failures: AtomicU64,
     pub(crate) bytes_read: AtomicU64,
     pub(crate) bytes_written: AtomicU64,
+    pub(crate) evicted_connections: AtomicU64,
 }
 
 impl Counters {
-    pub(super) fn snapshot(&self, active_connections: usize, buffered_bytes: usize) -> ServerStats {
+    pub(crate) fn snapshot(&self, active_connections: usize, buffered_bytes: usize) -> ServerStats {
         ServerStats {
             active_connections: active_connections as u64,
             buffered_bytes: buffered_bytes as u64,
@@ -47,6 +63,7 @@ impl Counters {
             failures: self.failures.load(Ordering::Relaxed),
             bytes_read: self.bytes_read.load(Ordering::Relaxed),
             bytes_written: self.bytes_written.load(Ordering::Relaxed),
+            evicted_connections: self.evicted_connections.load(Ordering::Relaxed),
         }
     }
 }

@@ -1,0 +1,89 @@
+//! One stream manager for chunks, and another for downloads.
+
+use super::manager::StreamManager;
+use super::one_for_one::parse_chunk_name;
+use crate::client::TransportClient;
+use crate::handler_error::HandlerError;
+use crate::payload::Payload;
+
+/// Passes everything about chunks to one stream manager, and everything about downloads to another.
+#[derive(Debug, Default)]
+pub struct CombinedStreamManager<C, D> {
+    chunks: C,
+    downloads: D,
+    chunk_downloads: bool,
+}
+
+impl<C: StreamManager, D: StreamManager> CombinedStreamManager<C, D> {
+    /// Combines the two.
+    pub fn new(chunks: C, downloads: D) -> Self {
+        Self { chunks, downloads, chunk_downloads: false }
+    }
+
+    /// Passes a download named `<stream id>_<chunk index>` to the manager of chunks. That is how
+    /// Spark fetches a block that is too large for memory.
+    #[must_use]
+    pub fn with_chunk_downloads(self) -> Self {
+        Self { chunk_downloads: true, ..self }
+    }
+
+    /// The manager of chunks.
+    pub fn chunks(&self) -> &C {
+        &self.chunks
+    }
+
+    /// The manager of downloads.
+    pub fn downloads(&self) -> &D {
+        &self.downloads
+    }
+
+    fn manager_of(&self, download: &str) -> &dyn StreamManager {
+        match self.chunk_downloads && parse_chunk_name(download).is_some() {
+            true => &self.chunks,
+            false => &self.downloads,
+        }
+    }
+}
+
+impl<C: StreamManager, D: StreamManager> StreamManager for CombinedStreamManager<C, D> {
+    fn chunk(&self, peer: &TransportClient, id: i64, index: i32) -> Result<Payload, HandlerError> {
+        self.chunks.chunk(peer, id, index)
+    }
+
+    fn open_stream(&self, peer: &TransportClient, name: &str) -> Result<Payload, HandlerError> {
+        self.manager_of(name).open_stream(peer, name)
+    }
+
+    fn authorize_chunk(&self, peer: &TransportClient, id: i64) -> Result<(), HandlerError> {
+        self.chunks.authorize_chunk(peer, id)
+    }
+
+    fn authorize_stream(&self, peer: &TransportClient, name: &str) -> Result<(), HandlerError> {
+        self.manager_of(name).authorize_stream(peer, name)
+    }
+
+    fn chunk_being_sent(&self, id: i64) {
+        self.chunks.chunk_being_sent(id);
+    }
+
+    fn chunk_sent(&self, id: i64) {
+        self.chunks.chunk_sent(id);
+    }
+
+    fn stream_being_sent(&self, name: &str) {
+        self.manager_of(name).stream_being_sent(name);
+    }
+
+    fn stream_sent(&self, name: &str) {
+        self.manager_of(name).stream_sent(name);
+    }
+
+    fn chunks_being_transferred(&self) -> u64 {
+        self.chunks.chunks_being_transferred() + self.downloads.chunks_being_transferred()
+    }
+
+    fn connection_terminated(&self, peer: &TransportClient) {
+        self.chunks.connection_terminated(peer);
+        self.downloads.connection_terminated(peer);
+    }
+}
