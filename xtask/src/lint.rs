@@ -10,6 +10,7 @@ use clap::ValueEnum;
 use emberwire_interop::{Spark, python_tools, source};
 
 use crate::command::{self, cargo, root};
+use crate::modules::check_acyclic;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -37,6 +38,7 @@ enum Check {
     Rustfmt,
     Clippy,
     Rustdoc,
+    Modules,
     Codegen,
     Ruff,
     Mypy,
@@ -54,6 +56,9 @@ impl Check {
                 cargo("doc --workspace --all-features --no-deps")
                     .env("RUSTDOCFLAGS", "-D warnings"),
             ),
+            Self::Modules => ["auth", "transport"]
+                .iter()
+                .try_for_each(|name| check_acyclic(&root().join("crates").join(name).join("src"))),
             Self::Codegen => command::run(&mut cargo("run -p emberwire-codegen -- --check")),
             Self::Ruff => ruff(),
             Self::Mypy => mypy(),

@@ -3,6 +3,7 @@
 mod command;
 mod interop;
 mod lint;
+mod modules;
 mod package;
 
 use std::ffi::OsString;

@@ -31,8 +31,10 @@ pub(crate) enum Content {
 /// What a device must do before a payload's header may leave.
 pub(crate) enum Load {
     File(DeviceFile),
-    Custom(Device, Box<dyn FnOnce(&DiskThread) -> Result<ManagedBuffer, HandlerError> + Send>),
+    Custom(Device, Find),
 }
+
+type Find = Box<dyn FnOnce(&DiskThread) -> Result<ManagedBuffer, HandlerError> + Send>;
 
 impl Payload {
     /// Content that is found only when it is next to be sent, so that a long queue holds neither

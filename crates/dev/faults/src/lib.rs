@@ -8,25 +8,18 @@
 
 mod log;
 mod probe;
-mod raw;
 
 use std::fmt::Display;
 use std::time::Duration;
 
 use emberwire_auth::Security;
+pub use emberwire_peers::{PIPE, RawPeer, frame, promptly, rpc};
 use emberwire_transport::{
     Error, ErrorKind, NoOpRpcHandler, SparkConf, TransportClient, TransportConf, TransportContext,
     TransportServer,
 };
 pub use log::Log;
 pub use probe::Probe;
-pub use raw::{RawPeer, frame, rpc};
-
-/// How many bytes a pipe holds in each direction.
-pub const PIPE: usize = 64 << 10;
-
-/// Longer than any step of a test, and shorter than any default timeout.
-const PATIENCE: Duration = Duration::from_secs(25);
 
 /// A context for an end that only sends requests.
 pub fn caller(conf: TransportConf) -> TransportContext {
@@ -58,11 +51,6 @@ pub async fn join(client: &TransportContext, server: &TransportContext) -> Trans
         tokio::join!(client.connect_over(near, "localhost"), server.accept_over(far, "client"));
     accepted.unwrap();
     client.unwrap()
-}
-
-/// Awaits something that must not be left to a timeout.
-pub async fn promptly<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.expect("it hangs")
 }
 
 /// Waits for a state that no event announces, such as a counter's value.

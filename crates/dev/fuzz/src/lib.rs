@@ -1,7 +1,6 @@
 //! Fuzz targets. Each is an ordinary function of some bytes that panics if an invariant breaks.
 
 mod input;
-mod peer;
 mod targets;
 mod vectors;
 

@@ -16,12 +16,16 @@ use crate::core::SMALL;
 /// What a connection may hold while the budget is spent.
 pub(crate) const ALLOWANCE: usize = SMALL;
 
+/// There is an overdraft for connections that need up to each of these sizes, and one for the rest.
+/// A modest request then never waits in line behind huge ones that may each take a second to fail.
+const OVERDRAFT_SIZES: [usize; 2] = [64 << 10, 1 << 20];
+
 #[derive(Debug)]
 pub(crate) struct Budget {
     used: AtomicUsize,
-    /// The limit, less the room that is kept for the overdraft.
+    /// The limit, less the room that is kept for the largest overdraft.
     threshold: usize,
-    overdraft: Arc<Semaphore>,
+    overdrafts: [Arc<Semaphore>; OVERDRAFT_SIZES.len() + 1],
     /// Tells waiters that the budget is no longer spent.
     relief: Arc<Notify>,
     accounts: AtomicU64,
@@ -35,6 +39,8 @@ pub(crate) struct Account {
     held: usize,
     standing: Standing,
     overdraft: Overdraft,
+    /// Which of the budget's overdrafts that is.
+    overdraft_class: usize,
     relief: Option<Pin<Box<OwnedNotified>>>,
 }
 
@@ -50,7 +56,7 @@ impl Budget {
         Self {
             used: AtomicUsize::new(0),
             threshold: limit - conf.max_request_frame().min(limit / 2),
-            overdraft: Arc::new(Semaphore::new(1)),
+            overdrafts: std::array::from_fn(|_| Arc::new(Semaphore::new(1))),
             relief: Arc::default(),
             accounts: AtomicU64::new(0),
             laggards: Mutex::default(),
@@ -72,7 +78,7 @@ impl Account {
     pub(crate) fn new(budget: Option<Arc<Budget>>) -> Self {
         let number = budget.as_ref().map_or(0, |all| all.accounts.fetch_add(1, Ordering::Relaxed));
         let (standing, overdraft) = (Standing::Fine, Overdraft::None);
-        Self { budget, number, held: 0, standing, overdraft, relief: None }
+        Self { budget, number, held: 0, standing, overdraft, overdraft_class: 0, relief: None }
     }
 
     pub(crate) fn is_spent(&self) -> bool {
@@ -105,7 +111,7 @@ impl Account {
         })
     }
 
-    /// Ready when a connection that holds `held` bytes may take in more of a request.
+    /// Ready when a connection that holds `held` bytes may take in `more` of a request.
     ///
     /// The overdraft is good for one request, and ends when that has been served. It covers more
     /// only if the connection `must_go_on`.
@@ -113,6 +119,7 @@ impl Account {
         &mut self,
         cx: &mut Context<'_>,
         held: usize,
+        more: usize,
         must_go_on: bool,
     ) -> Poll<()> {
         let Some(budget) = &self.budget else { return Poll::Ready(()) };
@@ -127,10 +134,17 @@ impl Account {
             // The budget is checked again after subscribing, so that no relief is missed.
             self.relief = Some(Box::pin(budget.relief.clone().notified_owned()));
         }
+        let class = OVERDRAFT_SIZES.iter().filter(|size| **size < held + more).count();
+        let is_used_up = matches!(self.overdraft, Overdraft::Granted { .. }) && !must_go_on;
+        if matches!(self.overdraft, Overdraft::None)
+            || (class > self.overdraft_class && !is_used_up)
+        {
+            (self.overdraft, self.overdraft_class) = (Overdraft::None, class);
+        }
         loop {
             match &mut self.overdraft {
                 Overdraft::None => {
-                    let request = budget.overdraft.clone().acquire_owned();
+                    let request = budget.overdrafts[class].clone().acquire_owned();
                     self.overdraft = Overdraft::Requested(Box::pin(request));
                 }
                 Overdraft::Requested(request) => {

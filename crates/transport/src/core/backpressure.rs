@@ -4,6 +4,8 @@
 //! sometimes stops reading, and two ends that both stop are deadlocked. So answers are always read,
 //! and reading stops only at a request.
 
+use emberwire_protocol::{ChunkFetchRequest, FrameHeader, StreamRequest};
+
 use super::limits::Limits;
 use super::queue::SOURCE_COST;
 
@@ -37,9 +39,10 @@ pub trait Resources {
     /// Whether the server's budget is spent.
     fn budget_is_spent(&self) -> bool;
 
-    /// Whether the budget lets a connection that holds `held` bytes take in more. It `must_go_on`
-    /// to finish a frame, or to reach an answer that it awaits.
-    fn budget_admits(&mut self, held: usize, must_go_on: bool) -> bool;
+    /// Whether the budget lets a connection that holds `held` bytes take in a request of which
+    /// `more` are still to come. It `must_go_on` to finish a frame, or to reach an answer that it
+    /// awaits.
+    fn budget_admits(&mut self, held: usize, more: usize, must_go_on: bool) -> bool;
 }
 
 /// The answers that are in the driver's hands.
@@ -67,7 +70,7 @@ impl Load {
     pub(super) fn pause_before_request(
         self,
         limits: &Limits,
-        is_transfer: bool,
+        header: FrameHeader,
         resources: &mut impl Resources,
     ) -> Option<Pause> {
         if self.handler_bytes >= limits.handler_bytes {
@@ -82,21 +85,25 @@ impl Load {
         if unsent_bytes > limits.queued_answer_bytes && unsent > self.awaited {
             return Some(Pause::Answers);
         }
+        let is_transfer = matches!(header.type_id(), ChunkFetchRequest::ID | StreamRequest::ID);
         if is_transfer && resources.chunk_limit_reached() {
             return Some(Pause::Chunks);
         }
-        let admitted = resources.budget_admits(self.held(backlog), self.awaited > 0);
+        let admitted =
+            resources.budget_admits(self.held(backlog), header.frame_len(), self.awaited > 0);
         (!admitted).then_some(Pause::Budget)
     }
 
     /// Why the rest of a large request must stay unread, `received` bytes into it.
     pub(super) fn pause_within_request(
         self,
+        header: FrameHeader,
         received: usize,
         resources: &mut impl Resources,
     ) -> Option<Pause> {
         let held = self.held(resources.backlog()) + received;
-        (!resources.budget_admits(held, true)).then_some(Pause::Budget)
+        (!resources.budget_admits(held, header.frame_len() - received, true))
+            .then_some(Pause::Budget)
     }
 
     fn held(self, backlog: Backlog) -> usize {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
 use emberwire_protocol::{
-    ChunkFetchRequest, FrameDecoder, FrameHeader, MergedBlockMetaRequest, Message, OneWayMessage,
-    RpcRequest, StreamRequest, StreamResponse,
+    FrameDecoder, FrameHeader, MergedBlockMetaRequest, Message, OneWayMessage, RpcRequest,
+    StreamResponse,
 };
 
 use super::awaited::Awaited;
@@ -80,9 +80,8 @@ impl Inbound {
         };
         self.check_frame_limit(header)?;
         if header.is_request() {
-            let is_transfer = matches!(header.type_id(), ChunkFetchRequest::ID | StreamRequest::ID);
             let pause = match gate.takes_requests {
-                true => gate.load.pause_before_request(&self.limits, is_transfer, gate.resources),
+                true => gate.load.pause_before_request(&self.limits, header, gate.resources),
                 false => Some(Pause::Closing),
             };
             if let Some(pause) = pause {
@@ -177,7 +176,7 @@ impl Inbound {
         let (header, received) = (frame.header, frame.bytes.len());
         // A frame that is whole takes no more memory, and holding it back would free none.
         let pause = (header.is_request() && received < header.frame_len())
-            .then(|| gate.load.pause_within_request(received, gate.resources))
+            .then(|| gate.load.pause_within_request(header, received, gate.resources))
             .flatten();
         let earned = (!gate.resources.budget_is_spent()).then_some(self.last_large_len);
         if pause.is_some() || !frame.fill(input, earned) {

@@ -214,7 +214,7 @@ impl Resources for Surroundings<'_, '_> {
         self.account.is_spent()
     }
 
-    fn budget_admits(&mut self, held: usize, must_go_on: bool) -> bool {
-        self.account.poll_admit(self.cx, held, must_go_on).is_ready()
+    fn budget_admits(&mut self, held: usize, more: usize, must_go_on: bool) -> bool {
+        self.account.poll_admit(self.cx, held, more, must_go_on).is_ready()
     }
 }

@@ -127,7 +127,7 @@ impl Driver {
             let next = if mem::take(&mut self.inflow.caller_is_due) {
                 cx.waker().wake_by_ref();
                 Poll::Pending
-            } else if !busy && !(can_write && self.link.core.has_batch()) {
+            } else if !(busy || can_write && self.link.core.has_batch()) {
                 Poll::Pending
             } else if self.moved() - start >= BATCH as u64
                 || !tokio::task::coop::has_budget_remaining()

@@ -9,7 +9,7 @@ use emberwire_transport::*;
 
 use tokio::io::AsyncReadExt;
 
-use crate::support::{App, RawPeer, download, pattern};
+use crate::support::{App, download, pattern, raw_pipe};
 
 struct Invert;
 
@@ -105,15 +105,15 @@ async fn bootstraps_set_an_identity_a_cipher_and_a_handler() {
 
 #[tokio::test(start_paused = true)]
 async fn a_peer_that_waits_for_a_longer_cipher_header_is_given_one() {
-    let (mut peer, pipe) = RawPeer::new(4096);
+    let (mut peer, pipe) = raw_pipe();
     let context = TransportContext::new(TransportConf::default(), NoOpRpcHandler);
     let context = context.with_client_bootstrap(Hello("app"));
     let (client, ()) = tokio::join!(context.connect_over(pipe, "raw"), async {
-        let (request_id, body) = peer.rpc().await;
+        let emberwire_protocol::RpcRequest { request_id, body } = peer.rpc().await;
         peer.send(emberwire_protocol::RpcResponse { request_id, body }).await;
     });
     let call = client.unwrap().stream("a");
-    peer.pipe.read_exact(&mut [0; 48]).await.unwrap();
+    peer.stream.read_exact(&mut [0; 48]).await.unwrap();
     let error = call.await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TimedOut);
     assert!(error.to_string().ends_with("; compare the ciphers"), "{error}");

@@ -4,28 +4,28 @@ use emberwire_protocol::{Decoded, RpcResponse};
 use emberwire_transport::{ErrorKind, TransportConf, Upload};
 use tokio::io::AsyncReadExt;
 
-use crate::support::{Pair, RawPeer, download, pattern};
+use crate::support::{Pair, download, pattern, raw_server};
 
 #[tokio::test(start_paused = true)]
 async fn a_call_dropped_in_mid_frame_is_still_sent_whole() {
-    let (mut peer, client) = RawPeer::serving(TransportConf::default()).await;
+    let (mut peer, client) = raw_server(TransportConf::default()).await;
     let torn = client.send_rpc_timeout(pattern(100_000), std::time::Duration::from_secs(1));
     assert_eq!(torn.await.unwrap_err().kind(), ErrorKind::TimedOut);
     let _next = client.send_rpc("next");
-    assert_eq!(peer.rpc().await.1, pattern(100_000));
-    assert_eq!(peer.rpc().await.1, "next");
+    assert_eq!(peer.rpc().await.body, pattern(100_000));
+    assert_eq!(peer.rpc().await.body, "next");
 }
 
 #[tokio::test]
 async fn a_call_dropped_while_it_waits_for_room_is_never_sent() {
     let (mut peer, client) =
-        RawPeer::serving(TransportConf::default().with_max_requests_in_flight(1)).await;
+        raw_server(TransportConf::default().with_max_requests_in_flight(1)).await;
     let (_first, second, _third) =
         (client.send_rpc("1"), client.send_rpc("2"), client.send_rpc("3"));
     drop(second);
-    let (request_id, body) = peer.rpc().await;
+    let emberwire_protocol::RpcRequest { request_id, body } = peer.rpc().await;
     peer.send(RpcResponse { request_id, body }).await;
-    assert_eq!(peer.rpc().await.1, "3");
+    assert_eq!(peer.rpc().await.body, "3");
 }
 
 #[tokio::test]
@@ -41,7 +41,7 @@ async fn dropped_downloads_are_drained_and_shift_no_answer() {
 
 #[tokio::test]
 async fn an_upload_that_ends_short_closes_the_connection_unpadded() {
-    let (mut peer, client) = RawPeer::serving(TransportConf::default()).await;
+    let (mut peer, client) = raw_server(TransportConf::default()).await;
     let error = client.upload_stream("", Upload::from_reader(&b"abc"[..], 10)).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Source);
     assert!(error.to_string().contains("7 bytes short"), "{error}");

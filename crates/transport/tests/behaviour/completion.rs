@@ -5,7 +5,7 @@ use std::time::Duration;
 use emberwire_protocol::{ChunkFetchSuccess, MergedBlockMetaSuccess, RpcResponse};
 use emberwire_transport::{Bytes, ErrorKind, TransportConf};
 
-use crate::support::{Pair, RawPeer, block, download, pattern};
+use crate::support::{Pair, block, download, pattern, raw_server};
 
 #[tokio::test]
 async fn bodies_of_every_size_come_back_whole() {
@@ -38,7 +38,7 @@ async fn a_request_that_the_handler_does_not_support_gets_a_failure() {
 
 #[tokio::test]
 async fn fetching_one_chunk_twice_answers_both_callers() {
-    let (mut peer, client) = RawPeer::serving(TransportConf::default()).await;
+    let (mut peer, client) = raw_server(TransportConf::default()).await;
     let (first, second) = (client.fetch_chunk(7, 0), client.fetch_chunk(7, 0));
     for body in ["first", "second"] {
         peer.send(ChunkFetchSuccess { stream_id: 7, chunk_index: 0, body: Bytes::from(body) })
@@ -49,13 +49,13 @@ async fn fetching_one_chunk_twice_answers_both_callers() {
 
 #[tokio::test(start_paused = true)]
 async fn a_deadline_ends_one_request_and_nothing_is_resent() {
-    let (mut peer, client) = RawPeer::serving(TransportConf::default()).await;
+    let (mut peer, client) = raw_server(TransportConf::default()).await;
     let error = client.send_rpc_timeout("late", Duration::from_secs(1)).await.unwrap_err();
     assert_eq!((error.kind(), error.peer()), (ErrorKind::TimedOut, "raw"));
 
     let next = client.send_rpc("next");
     for expected in ["late", "next"] {
-        let (request_id, body) = peer.rpc().await;
+        let emberwire_protocol::RpcRequest { request_id, body } = peer.rpc().await;
         assert_eq!(body, expected);
         peer.send(RpcResponse { request_id, body }).await;
     }
@@ -65,7 +65,7 @@ async fn a_deadline_ends_one_request_and_nothing_is_resent() {
 #[tokio::test]
 async fn a_lost_connection_ends_sent_waiting_and_later_requests() {
     let (mut peer, client) =
-        RawPeer::serving(TransportConf::default().with_max_requests_in_flight(1)).await;
+        raw_server(TransportConf::default().with_max_requests_in_flight(1)).await;
     let (sent, waiting) = (client.send_rpc("sent"), client.stream("waiting"));
     peer.rpc().await;
     drop(peer);
@@ -81,9 +81,9 @@ async fn a_lost_connection_ends_sent_waiting_and_later_requests() {
 
 #[tokio::test]
 async fn an_answer_of_the_wrong_type_is_a_protocol_error() {
-    let (mut peer, client) = RawPeer::serving(TransportConf::default()).await;
+    let (mut peer, client) = raw_server(TransportConf::default()).await;
     let call = client.send_rpc("x");
-    let request_id = peer.rpc().await.0;
+    let request_id = peer.rpc().await.request_id;
     peer.send(MergedBlockMetaSuccess { request_id, num_chunks: 0, body: Bytes::new() }).await;
     assert_eq!(call.await.unwrap_err().kind(), ErrorKind::Protocol);
 }
@@ -92,7 +92,7 @@ async fn an_answer_of_the_wrong_type_is_a_protocol_error() {
 fn stopping_the_runtime_ends_its_requests() {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let first = runtime();
-    let (_peer, client) = first.block_on(RawPeer::serving(TransportConf::default()));
+    let (_peer, client) = first.block_on(raw_server(TransportConf::default()));
     let call = client.send_rpc("x");
     drop(first);
     assert_eq!(runtime().block_on(call).unwrap_err().kind(), ErrorKind::Closed);

@@ -5,6 +5,8 @@ mod blocking;
 mod bootstraps;
 mod cancellation;
 mod completion;
+mod devices;
+mod extras;
 mod factory;
 mod faults;
 mod memory;

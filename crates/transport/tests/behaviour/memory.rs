@@ -7,15 +7,17 @@ use emberwire_protocol::{Encodable, Message, RpcRequest, RpcResponse, StreamResp
 use emberwire_transport::{Bytes, ErrorKind, TransportConf, TransportContext};
 use tokio::io::AsyncWriteExt;
 
-use crate::support::{App, RawPeer, pattern};
+use crate::support::{App, pattern, raw_pipe, raw_server};
 
 /// On a paused clock, this returns once every task has gone as far as it can.
 async fn quiet() {
     tokio::time::sleep(Duration::from_secs(1)).await;
 }
 
-async fn accepted(conf: TransportConf) -> (RawPeer, TransportContext) {
-    let (peer, pipe) = RawPeer::new(4096);
+async fn accepted(
+    conf: TransportConf,
+) -> (emberwire_peers::RawPeer<tokio::io::DuplexStream>, TransportContext) {
+    let (peer, pipe) = raw_pipe();
     let context = TransportContext::new(conf, App::new());
     context.accept_over(pipe, "raw").await.unwrap();
     (peer, context)
@@ -37,8 +39,8 @@ async fn buffers_follow_the_bytes_received_and_an_idle_connection_holds_none() {
     assert_eq!(context.buffered_bytes(), 0);
 
     // The peer has filled a frame of a mebibyte, so it is trusted with that much at once.
-    peer.pipe.write_all(&header(200 << 20, RpcRequest::ID)).await.unwrap();
-    peer.pipe.write_all(&[0; 1000]).await.unwrap();
+    peer.stream.write_all(&header(200 << 20, RpcRequest::ID)).await.unwrap();
+    peer.stream.write_all(&[0; 1000]).await.unwrap();
     quiet().await;
     assert_eq!(context.buffered_bytes(), (1 << 20) + 21);
 }
@@ -46,10 +48,10 @@ async fn buffers_follow_the_bytes_received_and_an_idle_connection_holds_none() {
 #[tokio::test(start_paused = true)]
 async fn room_is_counted_as_it_is_reserved_and_is_not_reserved_on_a_peers_word() {
     let (mut peer, context) = accepted(TransportConf::default()).await;
-    peer.pipe.write_all(&header(200 << 20, RpcRequest::ID)).await.unwrap();
+    peer.stream.write_all(&header(200 << 20, RpcRequest::ID)).await.unwrap();
     let mut received = 9;
     for more in [1000, 100_000, 3_000_000] {
-        peer.pipe.write_all(&vec![0; more]).await.unwrap();
+        peer.stream.write_all(&vec![0; more]).await.unwrap();
         received += more;
         quiet().await;
         let (counted, most) = (context.buffered_bytes(), (2 * received).max(64 << 10));
@@ -63,11 +65,11 @@ async fn an_answer_that_matches_no_request_is_skipped_unbuffered() {
     let download =
         Message::<Bytes>::from(StreamResponse { stream_id: "x".into(), byte_count: 4 << 20 });
     for start in [header((4 << 20) + 9, RpcResponse::ID), download.to_bytes().into()] {
-        peer.pipe.write_all(&start).await.unwrap();
-        peer.pipe.write_all(&vec![0; (4 << 20) - 1]).await.unwrap();
+        peer.stream.write_all(&start).await.unwrap();
+        peer.stream.write_all(&vec![0; (4 << 20) - 1]).await.unwrap();
         quiet().await;
         assert_eq!(context.buffered_bytes(), 0);
-        peer.pipe.write_all(&[0]).await.unwrap();
+        peer.stream.write_all(&[0]).await.unwrap();
     }
     peer.send(RpcRequest { request_id: 1, body: Bytes::from("in step") }).await;
     let echo = RpcResponse { request_id: 1, body: Bytes::from("in step") };
@@ -90,14 +92,14 @@ async fn a_peer_that_never_reads_cannot_make_the_server_hold_much() {
 
 #[tokio::test(start_paused = true)]
 async fn a_download_is_read_at_its_consumers_pace() {
-    let (mut peer, client) = RawPeer::serving(TransportConf::default()).await;
+    let (mut peer, client) = raw_server(TransportConf::default()).await;
     let call = client.stream("x");
     peer.send(StreamResponse { stream_id: "x".into(), byte_count: 1 << 40 }).await;
     let _unread = call.await.unwrap();
     let mut sent = 0;
     let pour = async {
         while sent < 64 << 20 {
-            sent += peer.pipe.write(&[0; 4096]).await.unwrap();
+            sent += peer.stream.write(&[0; 4096]).await.unwrap();
         }
     };
     tokio::time::timeout(Duration::from_secs(1), pour).await.expect_err("the client stops reading");
@@ -107,9 +109,9 @@ async fn a_download_is_read_at_its_consumers_pace() {
 #[tokio::test]
 async fn a_frame_past_the_limit_is_refused_at_its_header() {
     let (mut peer, client) =
-        RawPeer::serving(TransportConf::default().with_max_response_frame(1000)).await;
+        raw_server(TransportConf::default().with_max_response_frame(1000)).await;
     let call = client.send_rpc("x");
-    peer.pipe.write_all(&header(1001, RpcResponse::ID)).await.unwrap();
+    peer.stream.write_all(&header(1001, RpcResponse::ID)).await.unwrap();
     let error = call.await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Protocol);
     let expected =

@@ -75,7 +75,7 @@ async fn dropping_the_server_closes_its_connections() {
 async fn a_quiet_connection_is_closed_only_if_asked() {
     for close_idle in [false, true] {
         let conf = TransportConf::default().with_close_idle_connections(close_idle);
-        let (_peer, client) = crate::support::RawPeer::serving(conf).await;
+        let (_peer, client) = crate::support::raw_server(conf).await;
         tokio::time::sleep(Duration::from_secs(119)).await;
         assert!(client.is_active());
         tokio::time::sleep(Duration::from_secs(2)).await;

@@ -1,12 +1,11 @@
-//! A handler that the tests steer, and a peer that speaks raw frames.
+//! A handler that the tests steer, and the ends that they talk to.
 
 use std::sync::Arc;
 
-use bytes::BytesMut;
-use emberwire_protocol::{Decoded, Encodable, FrameDecoder, Message, Request};
+use emberwire_peers::RawPeer;
 use emberwire_transport::*;
 use parking_lot::Mutex;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::io::DuplexStream;
 use tokio::sync::{Semaphore, watch};
 
 /// Echoes, except for a few words. It notes each thing that it is asked, in order.
@@ -185,49 +184,14 @@ impl Pair {
     }
 }
 
-/// The far end of a memory pipe.
-pub(crate) struct RawPeer {
-    pub(crate) pipe: DuplexStream,
-    decoder: FrameDecoder,
-    input: BytesMut,
+/// A scripted peer at one end of a small pipe, and the pipe's other end.
+pub(crate) fn raw_pipe() -> (RawPeer<DuplexStream>, DuplexStream) {
+    let (near, far) = tokio::io::duplex(4096);
+    (RawPeer::new(near), far)
 }
 
-impl RawPeer {
-    pub(crate) fn new(capacity: usize) -> (Self, DuplexStream) {
-        let (pipe, other) = tokio::io::duplex(capacity);
-        (Self { pipe, decoder: FrameDecoder::new(), input: BytesMut::new() }, other)
-    }
-
-    /// A raw server, and a real client of it.
-    pub(crate) async fn serving(conf: TransportConf) -> (Self, TransportClient) {
-        let (peer, pipe) = Self::new(4096);
-        let client = TransportContext::new(conf, NoOpRpcHandler).connect_over(pipe, "raw").await;
-        (peer, client.unwrap())
-    }
-
-    pub(crate) async fn send(&mut self, message: impl Into<Message>) {
-        self.pipe.write_all(&message.into().to_bytes()).await.unwrap();
-    }
-
-    /// The next frame or piece of a body, or `None` at the end.
-    pub(crate) async fn next(&mut self) -> Option<Decoded> {
-        loop {
-            if let Some(decoded) = self.decoder.decode(&mut self.input).unwrap() {
-                return Some(decoded);
-            }
-            if self.pipe.read_buf(&mut self.input).await.unwrap() == 0 {
-                return None;
-            }
-        }
-    }
-
-    /// The id and the body of the next frame, which must be an RPC.
-    pub(crate) async fn rpc(&mut self) -> (i64, Bytes) {
-        match self.next().await {
-            Some(Decoded::Message(Message::Request(Request::RpcRequest(rpc)))) => {
-                (rpc.request_id, rpc.body)
-            }
-            other => panic!("expected an RPC, not {other:?}"),
-        }
-    }
+/// A scripted server, and a real client of it.
+pub(crate) async fn raw_server(conf: TransportConf) -> (RawPeer<DuplexStream>, TransportClient) {
+    let (peer, pipe) = raw_pipe();
+    (peer, TransportContext::new(conf, NoOpRpcHandler).connect_over(pipe, "raw").await.unwrap())
 }

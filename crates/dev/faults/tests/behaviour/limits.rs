@@ -164,3 +164,17 @@ async fn a_chunk_past_the_limit_on_those_being_sent_closes_its_connection() {
     }
     join(&caller(conf()), &server).await.fetch_chunk(stream_id, 0).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn chunks_that_peers_take_promptly_do_not_count_towards_that_limit() {
+    let (probe, server) = Probe::context(conf().with_max_chunks_being_transferred(Some(500)));
+    let stream_id = probe.offer(vec![0; 200]);
+    let mut calls = Vec::new();
+    for _ in 0..3 {
+        let client = join(&caller(conf()), &server).await;
+        calls.extend((0..2000).map(|index| client.fetch_chunk(stream_id, index)));
+    }
+    for call in calls {
+        assert_eq!(promptly(call).await.unwrap().len(), 200);
+    }
+}

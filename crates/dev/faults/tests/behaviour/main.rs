@@ -1,8 +1,11 @@
 //! Faults and limits whose tests can share a process.
 
+mod certificates;
 mod files;
+mod laggards;
 mod limits;
 mod logging;
+mod mixups;
 mod pool;
 mod queues;
 mod resets;

@@ -99,7 +99,7 @@ async fn messages_past_the_limit_on_queued_bytes_wait_for_the_peer_to_read() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn large_requests_take_turns_at_the_servers_budget() {
+async fn large_requests_go_one_by_one_at_the_servers_budget() {
     let (size, budget, peers) = (1 << 20, 4 << 20, 20);
     let (probe, server) = Probe::context(conf().with_max_server_bytes(budget));
     let mut calls = Vec::new();

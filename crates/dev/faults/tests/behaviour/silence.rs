@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use emberwire_faults::{PIPE, Probe, RawPeer, assert_fails, caller, promptly, rpc, settle};
+use emberwire_faults::{PIPE, Probe, RawPeer, assert_fails, caller, join, promptly, rpc, settle};
 use emberwire_protocol::{
-    ChunkFetchRequest, Encodable, Message, RpcResponse, StreamResponse, UploadStream,
+    ChunkFetchRequest, Decoded, Encodable, Message, Request, RpcResponse, StreamResponse,
+    UploadStream,
 };
-use emberwire_transport::{Bytes, ErrorKind, TransportConf};
+use emberwire_transport::{Bytes, ErrorKind, TransportConf, Upload};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 
@@ -38,6 +40,46 @@ async fn a_server_that_never_answers_fails_every_request_at_the_deadline() {
     assert_fails(promptly(upload).await, ErrorKind::TimedOut, PEER_AND_SETTING);
     assert_one_timeout_since(start);
     assert!(!client.is_active());
+}
+
+#[tokio::test(start_paused = true)]
+async fn further_calls_do_not_keep_a_stopped_server_alive() {
+    let (_stopped, client) = RawPeer::serving(&caller(impatient())).await;
+    let (start, first) = (Instant::now(), client.send_rpc("first"));
+    let caller = client.clone();
+    tokio::spawn(async move {
+        while caller.is_active() {
+            sleep(TIMEOUT / 3).await;
+            drop((caller.send_rpc("another"), caller.send("one way")));
+        }
+    });
+    assert_fails(promptly(first).await, ErrorKind::TimedOut, PEER_AND_SETTING);
+    assert_one_timeout_since(start);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upload_may_take_longer_than_the_timeout() {
+    let client = join(&caller(impatient()), &Probe::context(impatient()).1).await;
+    let (mut source, reader) = tokio::io::duplex(1);
+    let upload = client.upload_stream("", Upload::from_reader(reader, 10));
+    for _ in 0..10 {
+        sleep(TIMEOUT * 9 / 10).await;
+        source.write_u8(0).await.unwrap();
+    }
+    assert_eq!(upload.await.unwrap(), "10");
+
+    // The same if it is the receiver that is slow.
+    let (mut mock, client) = RawPeer::serving(&caller(impatient())).await;
+    let upload = client.upload_stream("", vec![0; 8 * PIPE]);
+    let Request::UploadStream(head) = mock.request().await else { panic!("no upload") };
+    let mut received = 0;
+    while received < 8 * PIPE {
+        sleep(TIMEOUT * 4 / 10).await;
+        let Some(Decoded::Body(piece)) = mock.next().await else { panic!("it was cut off") };
+        received += piece.len();
+    }
+    mock.send(RpcResponse { request_id: head.request_id, body: Bytes::from("all") }).await;
+    assert_eq!(upload.await.unwrap(), "all");
 }
 
 #[tokio::test(start_paused = true)]

@@ -74,8 +74,8 @@ fn a_bad_count_in_a_shuffle_message_fails_that_rpc_alone() {
     alone(async || {
         let (root, conf) = (tempfile::tempdir().unwrap(), TransportConf::default());
         let service = ShuffleService::open(ServiceConf::new([root.path()]), &conf).await.unwrap();
-        let server = TransportContext::new(conf.clone(), service.handler());
-        let client = join(&caller(conf), &server).await;
+        let server = secured(TransportContext::new(conf.clone(), service.handler()), AES);
+        let client = join(&secured(caller(conf), AES), &server).await;
         let heap = Heap::mark();
         // Zeros stand for the numbers, empty strings and empty arrays that come first.
         let after = |type_id: u8, zeros: usize| [vec![type_id], vec![0; zeros]].concat();

@@ -5,13 +5,13 @@ use std::sync::LazyLock;
 
 use emberwire_auth::internals::aes_finish;
 use emberwire_auth::{AuthConf, AuthServerBootstrap, Secret};
+use emberwire_peers::{Manner, play};
 use emberwire_protocol::auth::{AuthMessage, HandshakeMessage};
 use emberwire_protocol::{Decodable, Encodable, Message, Response, RpcRequest};
 use emberwire_transport::{NoOpRpcHandler, TransportConf, TransportContext};
 
 use super::frames::decode;
 use super::{KIB, assert_round_trip};
-use crate::peer::{Manner, play};
 use crate::{Target, vectors};
 
 pub(super) const TARGET: Target =

@@ -1,237 +1,272 @@
-//! A whole server connection. Well-formed requests each get their own answer, in the promised
-//! order. Whatever arrives, the server writes only frames, frees what it held, and lets nothing
-//! reach the handler before authentication.
+//! A connection's core, with no runtime. It passes on just what a plain decoder finds in the same
+//! bytes, gives each answer to the call that it names, and ends every call once. It writes only
+//! frames, holds little more than has arrived, and every pause ends once its cause has gone.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use emberwire_auth::{AuthConf, AuthServerBootstrap, Secret};
+use bytes::{Buf, BytesMut};
 use emberwire_protocol::{
-    ChunkFetchFailure, ChunkFetchSuccess, Encodable, MergedBlockMetaSuccess, Message, Request,
-    Response, RpcFailure, RpcRequest, RpcResponse, StreamFailure, StreamResponse,
+    ChunkFetchRequest, Decoded, FrameDecoder, Message, Request, Response, RpcRequest, RpcResponse,
+    StreamRequest,
 };
-use emberwire_transport::{
-    Body, HandlerError, MergedBlockId, MergedBlockMeta, Payload, RpcHandler, StreamManager,
-    TransportClient, TransportConf, TransportContext, async_trait,
+use emberwire_transport::TransportConf;
+use emberwire_transport::core::{
+    Activity, Backlog, Core, Ending, Exchanged, Expiry, FramePool, Limits, Mailbox, Outgoing,
+    Pause, Phase, Reading, Resources, Step, Writing,
 };
 
 use super::KIB;
-use super::frames::{Item, decode};
-use crate::input::choices;
-use crate::peer::{Manner, play};
+use crate::input::{choices, pieces};
 use crate::{Target, vectors};
 
-pub(super) const TARGET: Target =
-    Target { name: "connection", run, seeds, base_memory: 2048 * KIB };
+pub(super) const TARGET: Target = Target { name: "connection", run, seeds, base_memory: 256 * KIB };
+
+/// What a handler that suspends counts as.
+const CHARGE: usize = 100;
+
+struct End {
+    core: Core<usize, ()>,
+    mailbox: Mailbox<usize, ()>,
+    driver: Driver,
+    input: BytesMut,
+    calls: Vec<(Request, bool)>,
+    running: usize,
+    now: Instant,
+    /// Finds the requests that the core must pass on.
+    model: (FrameDecoder, BytesMut),
+}
+
+#[derive(Default)]
+struct Driver {
+    backlog: Backlog,
+    budget_is_spent: bool,
+}
 
 fn run(input: &[u8]) {
-    let ([flags, window, large_at], rest) = choices(input);
-    let (write_sizes, wire) = choices(rest);
-    let [tidy, guarded, aes, reads_late, few_answers, few_handlers, small_budget] =
+    let ([flags, calls, sizes @ ..], wire) = choices::<4>(input);
+    let [few_answers, few_handlers, few_calls, small_requests, small_budget, suspends, dawdles] =
         std::array::from_fn(|bit| flags >> bit & 1 == 1);
-
-    let limit = |small: bool| if small { 64 } else { 1 << 26 };
+    let limit = |small: bool, little| if small { little } else { 1 << 26 };
     let conf = TransportConf::default()
-        .with_max_queued_answer_bytes(limit(few_answers))
-        .with_max_handler_bytes(limit(few_handlers))
-        .with_max_server_bytes(limit(small_budget));
-    let echo = Arc::new(Echo::default());
-    let mut context = TransportContext::new(conf, echo.clone());
-    if guarded {
-        let (conf, secret) = (AuthConf::default().with_aes(aes), Secret::new("in no vector"));
-        context = context.with_server_bootstrap(AuthServerBootstrap::new(conf, secret));
-    }
+        .with_max_queued_answer_bytes(limit(few_answers, 32))
+        .with_max_handler_bytes(limit(few_handlers, 2 * CHARGE))
+        .with_max_requests_in_flight(limit(few_calls, 2));
+    let mut end = End::new(Limits::new(&conf, small_requests.then_some(16)), wire);
+    (0..calls % 8).for_each(|number| end.call(number));
 
-    let sent = tidy.then(|| well_formed(wire, large_at));
-    let wire = sent.as_deref().map_or_else(|| wire.to_vec(), encode);
-    let (received, accepted) = play(&context, &wire, &Manner { write_sizes, window, reads_late });
-
-    let (answers, error) = decode([&received[..]]);
-    assert_eq!(error, None);
-    assert_eq!(accepted, !guarded);
-    assert_eq!([echo.opened.load(Relaxed), echo.closed.load(Relaxed)], [usize::from(accepted); 2]);
-    if guarded {
-        assert_eq!(echo.calls.load(Relaxed), 0);
-    } else if let Some(sent) = sent {
-        assert_eq!(in_promised_order(answers), in_promised_order(sent.iter().filter_map(answer)));
-    }
-}
-
-/// The messages of `wire` that give a server no reason to close, perhaps with a large one added.
-fn well_formed(wire: &[u8], large_at: u8) -> Vec<Item> {
-    let (mut items, _) = decode([wire]);
-    items.retain(|(message, body)| match message {
-        // Unlike other stray answers, a large one of these cannot be skipped.
-        Message::Response(Response::StreamResponse(_)) if message.frame_len() > KIB => false,
-        _ => body.len() as u64 == message.bytes_after_frame(),
+    let mut fed = 0;
+    let outcome = pieces(wire, sizes).try_for_each(|piece| {
+        fed += piece.len();
+        end.input.extend_from_slice(piece);
+        end.driver.budget_is_spent = small_budget;
+        end.receive(suspends)?;
+        assert!(end.core.held() <= (64 << 10) + 4 * fed, "it reserves on the peer's word");
+        end.pass(Duration::from_secs(if dawdles { piece[0].into() } else { 0 }), piece.len())
     });
-    if let Some(at) = usize::from(large_at).checked_sub(1).filter(|at| *at < 4) {
-        let large = RpcRequest { request_id: 0, body: vec![large_at; 70_000].into() };
-        items.insert(at.min(items.len()), (large.into(), Vec::new()));
+    match outcome {
+        Ok(()) => assert!(end.next_modelled().is_none(), "a request was left unread"),
+        Err(ending) => end.mailbox.advance(Phase::Ending(ending)),
     }
-    items
+    end.exchange();
+    let unanswered = end.calls.iter().filter(|(_, ended)| !ended).count();
+    assert!(unanswered >= end.core.awaited());
+    assert!(end.core.phase().ending().is_none() || unanswered == 0, "a call never ended");
 }
 
-fn encode(items: &[Item]) -> Vec<u8> {
-    let mut wire = Vec::new();
-    for (message, body) in items {
-        message.encode(&mut wire);
-        wire.extend_from_slice(body);
-    }
-    wire
-}
-
-/// Chunks and downloads keep their order. Other answers may come in any, so they are sorted.
-fn in_promised_order(answers: impl IntoIterator<Item = Item>) -> Vec<Item> {
-    let mut answers = Vec::from_iter(answers);
-    answers.sort_by_cached_key(|(message, _)| match message {
-        Message::Response(
-            Response::RpcResponse(_)
-            | Response::RpcFailure(_)
-            | Response::MergedBlockMetaSuccess(_),
-        ) => Some(message.to_bytes()),
-        _ => None,
-    });
-    answers
-}
-
-/// What a server with the [`Echo`] handler must answer.
-fn answer((message, upload): &Item) -> Option<Item> {
-    let Message::Request(request) = message.clone() else { return None };
-    let (error, mut download) = (REFUSED.to_owned(), Vec::new());
-    let rpc = |request_id, body: Bytes| match refuses(&body) {
-        true => Message::from(RpcFailure { request_id, error: REFUSED.into() }),
-        false => RpcResponse { request_id, body }.into(),
-    };
-    let answer = match request {
-        Request::RpcRequest(request) => rpc(request.request_id, request.body),
-        Request::UploadStream(request) => rpc(request.request_id, upload.clone().into()),
-        Request::MergedBlockMetaRequest(request) => {
-            let (request_id, num_chunks) = (request.request_id, request.reduce_id);
-            MergedBlockMetaSuccess { request_id, num_chunks, body: request.app_id.into() }.into()
+impl End {
+    fn new(limits: Limits, wire: &[u8]) -> Self {
+        let now = Instant::now();
+        Self {
+            core: Core::new(limits, "fuzzer".into(), FramePool::default(), now),
+            mailbox: Mailbox::new(limits, "fuzzer".into()),
+            driver: Driver::default(),
+            input: BytesMut::new(),
+            calls: Vec::new(),
+            running: 0,
+            now,
+            model: (FrameDecoder::new(), wire.into()),
         }
-        Request::ChunkFetchRequest(request) => {
-            let (stream_id, chunk_index) = (request.stream_id, request.chunk_index);
-            match chunk_index.to_bytes() {
-                body if refuses(&body) => {
-                    ChunkFetchFailure { stream_id, chunk_index, error }.into()
+    }
+
+    fn call(&mut self, number: u8) {
+        let request = match number % 3 {
+            0 => Request::RpcRequest(RpcRequest { request_id: number.into(), body: "".into() }),
+            1 => Request::ChunkFetchRequest(ChunkFetchRequest { stream_id: 0, chunk_index: 0 }),
+            _ => Request::StreamRequest(StreamRequest { stream_id: number.to_string() }),
+        };
+        let mut outgoing = Outgoing::new(Message::Request(request.clone()), self.calls.len());
+        self.calls.push((request, false));
+        assert!(self.mailbox.call(&mut outgoing, None).is_ok());
+        self.exchange();
+    }
+
+    /// Takes all the input. At a pause it removes that cause alone, which must be enough to go on.
+    fn receive(&mut self, suspends: bool) -> Result<(), Ending> {
+        let mut last_pause = None;
+        loop {
+            let step = self.core.receive(&mut self.input, &mut self.driver)?;
+            let paused_for = last_pause.take();
+            match step {
+                Step::Read => return Ok(()),
+                Step::Body(len) => self.input.advance(len),
+                Step::Oversized { len, .. } => {
+                    assert!(len > 16);
+                    self.next_modelled();
                 }
-                body => ChunkFetchSuccess { stream_id, chunk_index, body }.into(),
+                Step::Request { request, .. } => {
+                    // The model stops at a malformed frame, which the core may have skipped unread.
+                    assert!(self.next_modelled().is_none_or(|expected| expected == request));
+                    self.serve(&request, suspends);
+                }
+                Step::Answer { reply, answer, .. } => {
+                    assert!(names(&answer, &self.calls[reply].0), "{answer:?} went astray");
+                    self.end_call(reply);
+                    self.exchange();
+                }
+                Step::Pause(pause) => {
+                    assert_ne!(paused_for, Some(pause), "it stays paused for nothing");
+                    last_pause = Some(pause);
+                    self.lift(pause);
+                }
             }
         }
-        Request::StreamRequest(request) if refuses(request.stream_id.as_bytes()) => {
-            StreamFailure { stream_id: request.stream_id, error }.into()
-        }
-        Request::StreamRequest(request) => {
-            download = request.stream_id.clone().into_bytes();
-            StreamResponse { stream_id: request.stream_id, byte_count: download.len() as i64 }
-                .into()
-        }
-        _ => return None,
-    };
-    Some((answer, download))
-}
+    }
 
-/// Answers each request with some of its own bytes. Their last one chooses a delay or a refusal.
-#[derive(Default)]
-struct Echo {
-    opened: AtomicUsize,
-    closed: AtomicUsize,
-    calls: AtomicUsize,
-}
-
-impl Echo {
-    fn echo(&self, bytes: Bytes) -> impl Future<Output = Result<Bytes, HandlerError>> + use<> {
-        self.calls.fetch_add(1, Relaxed);
-        async move {
-            if delays(&bytes) {
-                tokio::time::sleep(Duration::from_millis(1)).await;
+    fn serve(&mut self, request: &Request, suspends: bool) {
+        match request {
+            Request::ChunkFetchRequest(_) => self.driver.backlog.transfers += 1,
+            _ if suspends => {
+                self.core.start_handler(CHARGE);
+                self.running += 1;
             }
-            if refuses(&bytes) { Err(REFUSED.into()) } else { Ok(bytes) }
+            _ => self.core.answer(&RpcResponse { request_id: 0, body: "".into() }.into()),
         }
     }
 
-    fn payload(&self, bytes: Bytes) -> Result<Payload, HandlerError> {
-        let echo = self.echo(bytes.clone());
-        match (delays(&bytes), refuses(&bytes)) {
-            (true, _) => Ok(Payload::deferred(async { Ok(echo.await?.into()) })),
-            (false, true) => Err(REFUSED.into()),
-            (false, false) => Ok(bytes.into()),
+    fn lift(&mut self, pause: Pause) {
+        match pause {
+            Pause::Answers => drop(self.write()),
+            Pause::Budget => self.driver.budget_is_spent = false,
+            Pause::Handlers => {
+                self.mailbox.finish_handler(None, CHARGE);
+                self.running -= 1;
+                self.exchange();
+            }
+            other => panic!("nothing here can cause {other:?}"),
+        }
+    }
+
+    /// Gives the number of requests that were written.
+    fn write(&mut self) -> usize {
+        self.driver.backlog.transfers = 0;
+        let (mut batch, mut decoder) = (self.core.take_batch(), FrameDecoder::new());
+        while decoder.decode(&mut batch.tail).expect("it writes only frames").is_some() {}
+        assert!(batch.is_empty(), "it writes only whole frames");
+        let activity = Activity { written: 1, written_requests: batch.requests, ..QUIET };
+        self.core.observe(self.now, &activity);
+        self.exchange();
+        batch.requests
+    }
+
+    /// Ends a round, and lets time pass.
+    fn pass(&mut self, time: Duration, read: usize) -> Result<(), Ending> {
+        let has_partial_input = !self.input.is_empty();
+        self.core.observe(self.now, &Activity { read: read as u64, has_partial_input, ..QUIET });
+        self.now += time;
+        let is_due = self.core.deadline().is_some_and(|deadline| deadline <= self.now);
+        let expiry = self.core.expiry(self.now);
+        assert_eq!(expiry.is_some(), is_due, "the timer and the timeout disagree");
+        expiry.map_or(Ok(()), |(Expiry::Now(ending) | Expiry::Idle(ending))| Err(ending))
+    }
+
+    fn exchange(&mut self) {
+        if let Exchanged::Ended(_, unsent, sent) = self.core.exchange(&mut self.mailbox) {
+            let unsent = unsent.into_iter().filter_map(Outgoing::into_reply);
+            sent.into_iter().chain(unsent).for_each(|call| self.end_call(call));
+        }
+    }
+
+    fn end_call(&mut self, call: usize) {
+        assert!(!std::mem::replace(&mut self.calls[call].1, true), "a call ended twice");
+    }
+
+    fn next_modelled(&mut self) -> Option<Request> {
+        let (decoder, wire) = &mut self.model;
+        loop {
+            match decoder.decode(wire) {
+                Ok(Some(Decoded::Message(Message::Request(request)))) => return Some(request),
+                Ok(Some(_)) => {}
+                Ok(None) | Err(_) => {
+                    wire.clear();
+                    return None;
+                }
+            }
         }
     }
 }
 
-#[async_trait]
-impl RpcHandler for Echo {
-    async fn receive(&self, _: &TransportClient, message: Bytes) -> Result<Bytes, HandlerError> {
-        self.echo(message).await
+impl Resources for Driver {
+    fn backlog(&self) -> Backlog {
+        self.backlog
     }
 
-    async fn receive_upload(
-        &self,
-        _: &TransportClient,
-        _meta: Bytes,
-        body: Body,
-    ) -> Result<Bytes, HandlerError> {
-        self.calls.fetch_add(1, Relaxed);
-        self.echo(body.into_bytes().await?).await
+    fn chunk_limit_reached(&self) -> bool {
+        false
     }
 
-    async fn merged_block_meta(
-        &self,
-        _: &TransportClient,
-        block: MergedBlockId,
-    ) -> Result<MergedBlockMeta, HandlerError> {
-        self.calls.fetch_add(1, Relaxed);
-        Ok(MergedBlockMeta { num_chunks: block.reduce_id, bitmaps: block.app_id.into() })
+    fn budget_is_spent(&self) -> bool {
+        self.budget_is_spent
     }
 
-    fn stream_manager(&self) -> Option<&dyn StreamManager> {
-        Some(self)
-    }
-
-    fn channel_active(&self, _: &TransportClient) {
-        self.opened.fetch_add(1, Relaxed);
-    }
-
-    fn channel_inactive(&self, _: &TransportClient) {
-        self.closed.fetch_add(1, Relaxed);
+    fn budget_admits(&mut self, held: usize, _: usize, _: bool) -> bool {
+        !self.budget_is_spent || held <= 32
     }
 }
 
-impl StreamManager for Echo {
-    fn chunk(&self, _: &TransportClient, _: i64, index: i32) -> Result<Payload, HandlerError> {
-        self.payload(index.to_bytes())
+fn names(answer: &Response, request: &Request) -> bool {
+    match (request, answer) {
+        (Request::RpcRequest(r), Response::RpcResponse(a)) => r.request_id == a.request_id,
+        (Request::RpcRequest(r), Response::RpcFailure(a)) => r.request_id == a.request_id,
+        (Request::RpcRequest(r), Response::MergedBlockMetaSuccess(a)) => {
+            r.request_id == a.request_id
+        }
+        (Request::ChunkFetchRequest(r), Response::ChunkFetchSuccess(a)) => {
+            (r.stream_id, r.chunk_index) == (a.stream_id, a.chunk_index)
+        }
+        (Request::ChunkFetchRequest(r), Response::ChunkFetchFailure(a)) => {
+            (r.stream_id, r.chunk_index) == (a.stream_id, a.chunk_index)
+        }
+        (Request::StreamRequest(r), Response::StreamResponse(a)) => r.stream_id == a.stream_id,
+        (Request::StreamRequest(r), Response::StreamFailure(a)) => r.stream_id == a.stream_id,
+        _ => false,
     }
-
-    fn open_stream(&self, _: &TransportClient, stream_id: &str) -> Result<Payload, HandlerError> {
-        self.payload(stream_id.to_owned().into())
-    }
-}
-
-fn delays(bytes: &[u8]) -> bool {
-    bytes.last().is_some_and(|byte| byte & 1 == 1)
-}
-
-fn refuses(bytes: &[u8]) -> bool {
-    bytes.last().is_some_and(|byte| byte & 2 == 2)
 }
 
 fn seeds() -> Vec<Vec<u8>> {
-    let mut frames = vectors::bytes(vectors::TRANSPORT, "wire");
-    let handshakes = vectors::bytes(vectors::AUTH, "wire").into_iter();
-    let rpc = |body| Message::from(RpcRequest { request_id: 1, body }).to_bytes().into();
-    frames.extend(handshakes.map(rpc));
+    use emberwire_protocol::{ChunkFetchSuccess, Encodable, StreamResponse};
 
+    let answers: [Message; 3] = [
+        RpcResponse { request_id: 0, body: "answer".into() }.into(),
+        ChunkFetchSuccess { stream_id: 0, chunk_index: 0, body: "chunk".into() }.into(),
+        StreamResponse { stream_id: "2".into(), byte_count: 0 }.into(),
+    ];
+    let mut frames = Vec::from(answers.map(|answer| answer.to_bytes().to_vec()));
+    frames.extend(vectors::bytes(vectors::TRANSPORT, "wire"));
     let mut seeds = Vec::new();
-    for (i, frames) in (0u8..).zip(frames.chunks(4).chain(frames.chunks(28))) {
-        for flags in [0, 1, 2, 6, 0b111_1001] {
-            seeds.push([vec![flags, i % 4, i % 16, 200, i], frames.concat()].concat());
+    for (i, frames) in (0u8..).zip(frames.chunks(4)) {
+        for flags in [0, 0b10_0111, 0b101_1001] {
+            seeds.push([vec![flags, 7 - i % 8, 200, i], frames.concat()].concat());
         }
     }
     seeds
 }
 
-const REFUSED: &str = "refused";
+const QUIET: Activity = Activity {
+    read: 0,
+    written: 0,
+    written_requests: 0,
+    reading: Reading::Idle,
+    writing: Writing::Idle,
+    has_partial_input: false,
+    has_work: false,
+};

@@ -4,6 +4,7 @@ mod connection;
 mod frames;
 mod index;
 mod sasl_tokens;
+mod server;
 mod settings;
 mod shuffle;
 
@@ -25,6 +26,7 @@ pub const TARGETS: &[Target] = &[
     ciphers::SASL,
     settings::TARGET,
     connection::TARGET,
+    server::TARGET,
 ];
 
 /// Whatever was decoded must encode to its stated size, and decode to itself again.

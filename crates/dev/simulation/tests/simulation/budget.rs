@@ -31,7 +31,7 @@ async fn crowd(world: &World, peers: usize, capacity: usize) -> (Vec<End>, Vec<E
 
 /// What each connection may hold beyond the budget: its allowance, as a buffer that doubles, and
 /// one unit of its cipher.
-fn overdraft(protection: Protection) -> usize {
+fn allowance(protection: Protection) -> usize {
     match protection {
         Protection::Plaintext | Protection::Tls => 32 << 10,
         Protection::Ctr | Protection::Gcm => 64 << 10,
@@ -54,7 +54,9 @@ fn half_received_frames_finish_one_by_one_while_small_requests_are_served() {
             all_succeed(kinds.map(|kind| small.send(Order::new(kind, 1000, 1000)))).await;
             ends.iter().for_each(|end| end.input.release());
             all_succeed(large).await;
-            let (most, bound) = (world.most_buffered(), BUDGET + PEERS * overdraft(protection));
+            // The peer that spends the budget may do so by reserving room for a whole frame.
+            let (most, bound) =
+                (world.most_buffered(), BUDGET + FRAME + PEERS * allowance(protection));
             assert!(most <= bound, "{most} bytes, over {bound}, with pipes of {capacity}");
             world.finish_healthy([clients, ends, vec![small, small_end]].concat()).await;
         });

@@ -1,3 +1,5 @@
+//! A peer that a test moves frame by frame.
+
 use bytes::{Bytes, BytesMut};
 use emberwire_protocol::{
     Decoded, Encodable, FrameDecoder, FrameHeader, Message, Request, Response, RpcRequest,
@@ -6,12 +8,16 @@ use emberwire_transport::{TransportClient, TransportContext, TransportServer};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio::net::TcpStream;
 
-use crate::{PIPE, promptly};
+use crate::patience::promptly;
+
+/// How many bytes a pipe holds in each direction.
+pub const PIPE: usize = 64 << 10;
 
 /// An end that sends whatever bytes a test chooses, and reads only when it is told to.
 #[derive(Debug)]
 pub struct RawPeer<S> {
-    stream: S,
+    /// The connection, for bytes that are no frames.
+    pub stream: S,
     decoder: FrameDecoder,
     input: BytesMut,
 }
@@ -96,11 +102,18 @@ impl<S: AsyncRead + AsyncWrite + Unpin> RawPeer<S> {
     /// The next frame, or `None` if the connection ends first. Bodies after frames are skipped.
     pub async fn message(&mut self) -> Option<Message> {
         loop {
+            if let Decoded::Message(message) = self.next().await? {
+                return Some(message);
+            }
+        }
+    }
+
+    /// The next frame or piece of a body, or `None` if the connection ends first.
+    pub async fn next(&mut self) -> Option<Decoded> {
+        loop {
             match self.decoder.decode(&mut self.input).unwrap() {
-                Some(Decoded::Message(message)) => return Some(message),
-                Some(Decoded::Body(_)) => {}
                 None if self.fill().await => {}
-                None => return None,
+                decoded => return decoded,
             }
         }
     }

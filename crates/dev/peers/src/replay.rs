@@ -7,23 +7,23 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::{Builder, Handle};
 use tokio::time::{sleep, timeout};
 
-use crate::input::pieces;
-
 /// How the peer treats the connection.
-#[derive(Default)]
-pub(crate) struct Manner {
-    pub(crate) write_sizes: [u8; 2],
+#[derive(Debug, Default)]
+#[expect(clippy::exhaustive_structs, reason = "the crate is not published")]
+pub struct Manner {
+    /// The sizes that it cuts its writes to; see [`pieces`].
+    pub write_sizes: [u8; 2],
     /// How many bytes the pipe holds each way; 0 stands for plenty.
-    pub(crate) window: u8,
+    pub window: u8,
     /// Whether it reads nothing for a while at first.
-    pub(crate) reads_late: bool,
+    pub reads_late: bool,
 }
 
 /// Sends `wire`, waits for the server to go quiet, and closes. Returns all that the server sent,
 /// and whether its bootstraps accepted the peer.
 ///
 /// Panics if the server hangs, or keeps a task or a byte of its budget afterwards.
-pub(crate) fn play(context: &TransportContext, wire: &[u8], manner: &Manner) -> (Vec<u8>, bool) {
+pub fn play(context: &TransportContext, wire: &[u8], manner: &Manner) -> (Vec<u8>, bool) {
     let window = if manner.window == 0 { 1 << 16 } else { 16 * usize::from(manner.window) };
     let (near, far) = tokio::io::duplex(window);
     let (mut reader, mut writer) = tokio::io::split(near);
@@ -56,6 +56,14 @@ pub(crate) fn play(context: &TransportContext, wire: &[u8], manner: &Manner) -> 
         assert_eq!(Handle::current().metrics().num_alive_tasks(), 0);
         assert_eq!(context.buffered_bytes(), 0);
         (received, accepted)
+    })
+}
+
+/// Cuts `bytes` into pieces of two alternating sizes. A size of 0 takes all the rest.
+pub fn pieces(mut bytes: &[u8], sizes: [u8; 2]) -> impl Iterator<Item = &[u8]> {
+    sizes.into_iter().cycle().map_while(move |size| {
+        let len = if size == 0 { bytes.len() } else { bytes.len().min(size.into()) };
+        bytes.split_off(..len).filter(|piece| !piece.is_empty())
     })
 }
 
