@@ -19,7 +19,7 @@ fn main() -> anyhow::Result<()> {
         Task::Package => package::run(),
         Task::Heavy(rest) => rest.follow(
             "test --tests -p emberwire-transport -p emberwire-shuffle \
-             -p emberwire-cli -p emberwire-faults -- --ignored --test-threads 1",
+             -p emberwire-cli -p emberwire-faults -- --ignored --test-threads 1 --skip mounts::",
         ),
         Task::Bench(rest) => rest.follow("run -p emberwire-benches --bin compare --"),
         Task::Fuzz(rest) => rest.follow("run -p emberwire-fuzz --bin emberwire-fuzz --"),

@@ -115,6 +115,15 @@ impl Settings {
         Ok(self.security()?.apply(TransportContext::new(self.transport.clone(), handler)))
     }
 
+    /// The same with bootstraps that the caller has made from the settings.
+    pub(crate) fn server_context_with(
+        &self,
+        handler: impl RpcHandler,
+        security: Security,
+    ) -> anyhow::Result<TransportContext> {
+        Ok(self.tighten(security)?.apply(TransportContext::new(self.transport.clone(), handler)))
+    }
+
     /// The same for an end that only sends requests.
     pub(crate) fn client_context(&self, app_id: &str) -> anyhow::Result<TransportContext> {
         if let Some(tls) = self.transport.tls() {
@@ -137,7 +146,10 @@ impl Settings {
     }
 
     fn security(&self) -> anyhow::Result<Security> {
-        let security = Security::from_spark(&self.spark).map_err(exit::usage)?;
+        self.tighten(Security::from_spark(&self.spark).map_err(exit::usage)?)
+    }
+
+    fn tighten(&self, security: Security) -> anyhow::Result<Security> {
         match self.require_encryption {
             true => security.require_encryption().map_err(exit::usage),
             false => Ok(security),

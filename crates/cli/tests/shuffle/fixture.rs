@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use emberwire::auth::Security;
-use emberwire::shuffle::{BlockClient, ExecutorShuffleInfo};
+use emberwire::shuffle::{BlockClient, BlockId, ExecutorShuffleInfo};
 use emberwire::{NoOpRpcHandler, SparkConf, TransportConf, TransportContext};
 use emberwire_interop::Server;
 use tempfile::TempDir;
@@ -122,5 +122,14 @@ pub(crate) async fn until(what: &str, mut condition: impl FnMut() -> bool) {
     while !condition() {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
         tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+/// Fetches what [`Host::write_map`] has written.
+pub(crate) async fn fetch_maps(client: BlockClient, exec_id: String, maps: std::ops::Range<i64>) {
+    let ids = maps.clone().map(|map_id| BlockId::Shuffle { shuffle_id: 0, map_id, reduce_id: 0 });
+    let mut fetch = client.fetch(&exec_id, ids);
+    for map in maps {
+        assert_eq!(fetch.next().await.unwrap().unwrap().1, map.to_string());
     }
 }

@@ -2,4 +2,8 @@
 
 mod commands;
 mod fixture;
+mod memory;
+mod mounts;
+mod secrets;
 mod survival;
+mod upgrades;

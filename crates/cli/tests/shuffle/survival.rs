@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use emberwire::TransportConf;
-use emberwire::shuffle::{BlockClient, BlockId};
 use emberwire_interop::Server;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
@@ -13,14 +12,6 @@ use crate::fixture::*;
 
 fn patient() -> TransportConf {
     TransportConf::default().with_max_retries(3000).with_retry_wait(Duration::from_millis(20))
-}
-
-async fn fetch_maps(client: BlockClient, exec_id: String, maps: std::ops::Range<i64>) {
-    let ids = maps.clone().map(|map_id| BlockId::Shuffle { shuffle_id: 0, map_id, reduce_id: 0 });
-    let mut fetch = client.fetch(&exec_id, ids);
-    for map in maps {
-        assert_eq!(fetch.next().await.unwrap().unwrap().1, map.to_string());
-    }
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
@@ -43,14 +34,17 @@ async fn every_acknowledged_registration_survives_a_kill() {
     fetches.join_all().await;
 }
 
+#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_full_state_disk_refuses_no_executor_and_catches_up() {
+    use rustix::process::{Pid, Resource, getrlimit, prlimit};
+
     let mut host = Host::new(&[]);
     host.write_map(0);
     host.executor.shuffle_manager = "x".repeat(50_000);
     // A limit of 1 or 2 MB on the size of files stands in for a full disk.
     let words = format!("{SERVICE} --metrics 127.0.0.1:0");
-    let mut service = Server::start(&mut host.command_after("ulimit -f 2000", &words)).unwrap();
+    let mut service = Server::start(&mut host.command_after("ulimit -S -f 2000", &words)).unwrap();
     let metrics = metrics_address(&mut service);
     let client = host.client(service.address(), TransportConf::default());
 
@@ -62,11 +56,8 @@ async fn a_full_state_disk_refuses_no_executor_and_catches_up() {
     assert!(http_get(&metrics, "/metrics").contains("_state_at_risk 1\n"));
     assert!(service.log().contains("kept in memory only"), "{}", service.log());
 
-    // The same executors, small enough to fit.
-    host.executor.shuffle_manager.clear();
-    for executor in 0..100 {
-        client.register_executor(&executor.to_string(), &host.executor).await.unwrap();
-    }
+    let (pid, limit) = (Pid::from_raw(service.id() as i32), getrlimit(Resource::Fsize));
+    prlimit(pid, Resource::Fsize, limit).unwrap();
     until("the store", || http_get(&metrics, "/healthz").starts_with("HTTP/1.0 200")).await;
     host.register(&service, "last").await;
     service.kill().unwrap();

@@ -193,7 +193,7 @@ impl ShuffleService {
     /// Stops accepting, goes on serving the connections that it has, and closes each once it has
     /// been quiet for a second. It gives whether all had ended within `deadline`.
     pub async fn retire(mut self, deadline: Duration) -> bool {
-        let retire = |server: TransportServer| server.shutdown(deadline.max(QUIET));
+        let retire = |server: TransportServer| server.retire(QUIET, deadline);
         let retiring: JoinSet<_> = self.take_servers().into_iter().map(retire).collect();
         let others =
             timeout(deadline, async { while self.listening.join_next().await.is_some() {} });

@@ -1,21 +1,24 @@
 //! `emberwire shuffle-apps`.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 
-use anyhow::{Context, ensure};
-use emberwire::shuffle::{AdminClient, ApplicationSummary};
+use anyhow::{Context, anyhow, ensure};
+use emberwire::auth::Secret;
+use emberwire::shuffle::{AdminClient, ApplicationSummary, Ended, SecretChange};
 
+use crate::exit::{self, printable};
+use crate::runtime;
 use crate::settings::ConfArgs;
-use crate::{exit, runtime};
 
-/// List or end the applications of the shuffle service on this host
+/// Manage the applications of the shuffle service on this host
 ///
 /// The service is reached through a socket in its state folder. Run this as the service's user or
 /// as root, with the same settings and directory variables as the service.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   emberwire shuffle-apps list --conf spark.local.dir=/data
-  emberwire shuffle-apps end app-20260101120000-0007 --properties-file spark-defaults.conf")]
+  emberwire shuffle-apps end app-20260101120000-0007 --properties-file spark-defaults.conf
+  emberwire shuffle-apps secret --shared --add < new-secret.txt")]
 pub(crate) struct Args {
     #[command(subcommand)]
     action: Action,
@@ -23,19 +26,49 @@ pub(crate) struct Args {
 
 #[derive(Debug, clap::Subcommand)]
 enum Action {
-    /// List the registered applications
+    /// List the known applications
     List {
         /// Print one JSON object for each application
         #[arg(long)]
         json: bool,
 
+        /// Also show the time since each one's last request, and whose secret opens it
+        #[arg(long, conflicts_with = "json")]
+        long: bool,
+
         #[command(flatten)]
         conf: ConfArgs,
     },
-    /// Forget an application's executors; its files stay, but can no longer be fetched
+    /// Forget an application's executors and secrets, so that its files can no longer be fetched
     End {
         /// The application
         app_id: String,
+
+        /// Also delete the directories that its executors registered
+        #[arg(long)]
+        delete_files: bool,
+
+        #[command(flatten)]
+        conf: ConfArgs,
+    },
+    /// Set a secret from the one line of standard input, and withdraw the earlier ones
+    #[command(group = clap::ArgGroup::new("whose").required(true))]
+    Secret {
+        /// The application, which the shared secret then no longer opens
+        #[arg(group = "whose")]
+        app_id: Option<String>,
+
+        /// Set the secret of all applications that have none of their own
+        #[arg(long, group = "whose")]
+        shared: bool,
+
+        /// Keep the secret that was set last valid too
+        #[arg(long)]
+        add: bool,
+
+        /// Do not write the secret to disk; after a restart it must be set again
+        #[arg(long)]
+        no_store: bool,
 
         #[command(flatten)]
         conf: ConfArgs,
@@ -43,35 +76,89 @@ enum Action {
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<()> {
-    let (Action::List { conf, .. } | Action::End { conf, .. }) = &args.action;
-    let state_dir = super::service_conf(&conf.load_or_spark_defaults()?)?.state_dir;
-    let admin = AdminClient::new(&state_dir);
-    let failed =
-        || format!("cannot manage a shuffle service with its state in {}", state_dir.display());
+    let (Action::List { conf, .. } | Action::End { conf, .. } | Action::Secret { conf, .. }) =
+        &args.action;
+    let conf = super::service_conf(&conf.load_or_spark_defaults()?)?;
+    let (admin, state_dir) = (AdminClient::for_service(&conf), conf.state_dir.display());
+    let failed = || format!("cannot manage a shuffle service with its state in {state_dir}");
 
-    let report = runtime::client(async {
-        match &args.action {
-            Action::List { json, .. } => {
-                let applications = admin.applications().await.with_context(failed)?;
-                if *json { json_lines(&applications) } else { Ok(table(&applications)) }
-            }
-            Action::End { app_id, .. } => {
-                let executors = admin.end_application(app_id).await.with_context(failed)?;
-                ensure!(executors > 0, "no application {app_id:?} is registered");
-                Ok(format!("ended {} (executors: {executors})\n", exit::printable(app_id)))
-            }
+    match args.action {
+        Action::List { json, long, .. } => {
+            let applications =
+                runtime::client(async { admin.applications().await.with_context(failed) })?;
+            print(&if json { json_lines(&applications)? } else { table(&applications, long) })
         }
-    })?;
+        Action::End { app_id, delete_files, .. } => {
+            let end = async { admin.end(&app_id, delete_files).await.with_context(failed) };
+            let ended = runtime::client(end)?;
+            let ended =
+                ended.with_context(|| format!("no application {app_id:?} is registered"))?;
+            print(&end_report(&app_id, &ended, delete_files))?;
+            ensure!(ended.kept.is_empty(), "some directories were not deleted");
+            Ok(())
+        }
+        Action::Secret { app_id, add, no_store, .. } => {
+            let secret = read_secret().map_err(exit::usage)?;
+            let (change, whose) = match &app_id {
+                Some(app_id) => (SecretChange::for_application(app_id, secret), printable(app_id)),
+                None => (SecretChange::shared(secret), "all applications without one".into()),
+            };
+            let set = admin.set_secret(change.keep_last(add).store(!no_store));
+            if !runtime::client(async { set.await.with_context(failed) })? {
+                tracing::warn!("the service cannot write its state, so a crash would undo this");
+            }
+            print(&format!("{} a secret for {whose}\n", if add { "added" } else { "set" }))
+        }
+    }
+}
+
+fn print(report: &str) -> anyhow::Result<()> {
     io::stdout().write_all(report.as_bytes()).context("cannot write to standard output")
+}
+
+/// A byte-order mark and line ends around the line come from an editor, and are no part of it.
+fn read_secret() -> anyhow::Result<Secret> {
+    let text = io::read_to_string(io::stdin().take(MAX_SECRET_LEN as u64 + 1))
+        .context("cannot read the secret from standard input")?;
+    ensure!(text.len() <= MAX_SECRET_LEN, "the secret is longer than {MAX_SECRET_LEN} bytes");
+    match text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']) {
+        "" => Err(anyhow!("the secret on standard input is empty")),
+        line if line.contains(['\r', '\n']) => Err(anyhow!(
+            "the secret on standard input has several lines; for a spark.authenticate.secret.file, \
+             give the output of `base64 -w0 FILE`"
+        )),
+        line => Ok(Secret::new(line)),
+    }
+}
+
+fn end_report(app_id: &str, ended: &Ended, delete_files: bool) -> String {
+    let mut report = format!("ended {} (executors: {})\n", printable(app_id), ended.executors);
+    if delete_files {
+        report += &format!("deleted directories: {}\n", ended.deleted);
+    }
+    let kept = |(dir, reason)| printable(&format!("kept {dir}: {reason}")) + "\n";
+    report.extend(ended.kept.iter().map(|(dir, reason)| kept((dir, reason))));
+    report
 }
 
 fn json_lines(applications: &[ApplicationSummary]) -> anyhow::Result<String> {
     applications.iter().map(|app| Ok(serde_json::to_string(app)? + "\n")).collect()
 }
 
-fn table(applications: &[ApplicationSummary]) -> String {
+fn table(applications: &[ApplicationSummary], long: bool) -> String {
+    let row = |[executors, expiring, idle, secret, app_id]: [&str; 5]| {
+        let more = if long { format!("{idle:>9}  {secret:<6}  ") } else { String::new() };
+        format!("{executors:>9}  {expiring:>8}  {more}{}\n", printable(app_id))
+    };
     let rows = applications.iter().map(|app| {
-        format!("{:>9}  {:>8}  {}\n", app.executors, app.expiring, exit::printable(&app.app_id))
+        let (minutes, seconds) = (app.idle_seconds / 60, app.idle_seconds % 60);
+        let idle = format!("{}:{:02}:{seconds:02}", minutes / 60, minutes % 60);
+        let secret = if app.has_secret { "own" } else { "-" };
+        row([&app.executors.to_string(), &app.expiring.to_string(), &idle, secret, &app.app_id])
     });
-    ["EXECUTORS  EXPIRING  APPLICATION\n".into()].into_iter().chain(rows).collect()
+    let heading = row(["EXECUTORS", "EXPIRING", "IDLE", "SECRET", "APPLICATION"]);
+    [heading].into_iter().chain(rows).collect()
 }
+
+/// Above the Base64 text of the longest secret file.
+const MAX_SECRET_LEN: usize = 3 << 19;

@@ -3,6 +3,7 @@
 mod apps;
 mod fetch;
 mod service;
+mod sockets;
 
 use emberwire::shuffle::ServiceConf;
 

@@ -1,13 +1,19 @@
 //! `emberwire shuffle-service`.
 
-use std::io::{self, Write};
+use std::env;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::process::CommandExt;
+use std::pin::pin;
+use std::process::{self, Command, Stdio};
 use std::time::Duration;
 
-use anyhow::Context;
-use emberwire::shuffle::ShuffleService;
-use emberwire::{Address, TransportContext, TransportServer};
-use tokio::net::TcpListener;
+use anyhow::{Context, anyhow};
+use emberwire::shuffle::{ServiceConf, ShuffleService, StoredState};
+use emberwire::{Address, TransportContext};
+use sd_notify::NotifyState;
+use tokio::time::sleep;
 
+use super::sockets::{Activated, Sockets, Wanted};
 use crate::exit;
 use crate::runtime::{self, ServerThreads, Signals};
 use crate::settings::{ConfArgs, Settings};
@@ -20,7 +26,8 @@ use crate::settings::{ConfArgs, Settings};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   emberwire shuffle-service --properties-file /opt/spark/conf/spark-defaults.conf
-  emberwire shuffle-service --bind 127.0.0.1:7337 --metrics 127.0.0.1:9337 --conf spark.local.dir=/data")]
+  emberwire shuffle-service --bind 127.0.0.1:7337 --metrics 127.0.0.1:9337 --conf spark.local.dir=/data
+  emberwire shuffle-service --replace --detach")]
 pub(crate) struct Args {
     /// Where to listen [default: spark.shuffle.service.port, or 7337, on every interface]
     #[arg(long, value_name = "ADDR")]
@@ -35,67 +42,177 @@ pub(crate) struct Args {
     #[arg(long, value_name = "SECONDS", default_value_t = 3)]
     grace: u32,
 
+    /// Take over the sockets and the state of the service that runs on the same state folder, with
+    /// no outage; if none runs, simply start
+    #[arg(long)]
+    replace: bool,
+
+    /// How long this process may go on serving its connections once it has been replaced
+    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+    retire_within: u32,
+
+    /// Run the service in the background, and exit once it serves or has failed to start
+    #[arg(long)]
+    detach: bool,
+
+    /// Do not serve: rewrite the stopped service's state in the format of release 0.1.0
+    #[arg(long, conflicts_with_all = ["replace", "detach"])]
+    downgrade_state: bool,
+
     #[command(flatten)]
     conf: ConfArgs,
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<()> {
+    if args.detach {
+        return detach();
+    }
+    let activated = Activated::take();
     let settings = args.conf.load_or_spark_defaults()?;
+    let conf = super::service_conf(&settings)?;
+    if args.downgrade_state {
+        return downgrade_state(&conf);
+    }
     let threads = ServerThreads::start(&settings)?;
-    let outcome = threads.block_on(serve(&args, &settings, &threads));
+    let outcome = threads.block_on(async {
+        let (service, signals) = start(&args, &settings, conf, activated, &threads).await?;
+        serve(&args, service, signals).await;
+        Ok(())
+    });
     // A read from a failing disk may never return.
     threads.abandon();
     outcome
 }
 
-async fn serve(args: &Args, settings: &Settings, threads: &ServerThreads) -> anyhow::Result<()> {
+/// A successor does all that can fail before it takes over, so that its failure harms nobody.
+async fn start(
+    args: &Args,
+    settings: &Settings,
+    conf: ServiceConf,
+    activated: Activated,
+    threads: &ServerThreads,
+) -> anyhow::Result<(ShuffleService, Signals)> {
     let port = settings.spark().integer(PORT).map_err(exit::usage)?.unwrap_or(DEFAULT_PORT);
-    let mut service =
-        ShuffleService::open(super::service_conf(settings)?, settings.transport()).await?;
-    let context = threads.serve(settings.server_context(service.handler())?);
-    let mut signals = Signals::install()?;
-
-    let metrics = match &args.metrics {
-        Some(address) => {
-            let listener = TcpListener::bind((address.host(), address.port())).await;
-            Some(listener.with_context(|| format!("cannot listen for metrics on {address}"))?)
+    let wanted = Wanted { bind: args.bind.as_ref(), port, metrics: args.metrics.as_ref() };
+    let prepare = async |service: &ShuffleService, sockets: &mut Sockets| {
+        let context = threads.serve(context(service, settings)?);
+        context.check_server().map_err(exit::usage)?;
+        let signals = Signals::install()?;
+        sockets.complete(&wanted, &context).await?;
+        anyhow::Ok((context, signals))
+    };
+    let successor = match args.replace {
+        true => ShuffleService::replace(conf.clone(), settings.transport()).await?,
+        false => None,
+    };
+    let replacing = successor.is_some();
+    let (mut service, sockets, (context, signals)) = match successor {
+        Some(successor) => {
+            let mut sockets = Sockets::of_predecessor(&successor)?;
+            let prepared = prepare(successor.service(), &mut sockets).await?;
+            (successor.take_over().await?, sockets, prepared)
         }
-        None => None,
+        None => {
+            let mut sockets = activated.into_sockets().map_err(exit::usage)?;
+            let service = ShuffleService::open(conf, settings.transport()).await?;
+            let prepared = prepare(&service, &mut sockets).await?;
+            (service, sockets, prepared)
+        }
     };
-    let server = match &args.bind {
-        Some(address) => context.bind(address).await,
-        None => bind_every_interface(&context, port).await,
-    };
-    let server = server.map_err(exit::bind_failure)?;
-    runtime::announce(server.local_addr())?;
-    service.adopt(server);
-    if let Some(listener) = metrics {
+
+    let address = sockets.shuffle[0].local_addr()?;
+    for listener in sockets.shuffle {
+        service.listen(&context, listener).map_err(exit::bind_failure)?;
+    }
+    notify(&[NotifyState::MainPid(process::id()), NotifyState::Ready]);
+    // By now a successor is the only service, whether or not anyone reads its output.
+    runtime::announce(address).or_else(|error| if replacing { Ok(()) } else { Err(error) })?;
+    for listener in sockets.metrics {
         // Whoever waited for the first line may have stopped reading.
         let _ = writeln!(io::stdout(), "metrics on {}", listener.local_addr()?);
         service.serve_metrics(listener);
     }
-
-    let signal = signals.recv().await;
-    tracing::info!("stopping on {signal}");
-    tokio::select! {
-        () = service.shutdown(Duration::from_secs(args.grace.into())) => {}
-        signal = signals.recv() => tracing::info!("stopping at once on {signal}"),
-    }
-    Ok(())
+    Ok((service, signals))
 }
 
-/// Like a JVM: IPv6 and IPv4 on one socket, or IPv4 alone on a host without IPv6.
-async fn bind_every_interface(
-    context: &TransportContext,
-    port: u16,
-) -> io::Result<TransportServer> {
-    match context.bind(("::", port)).await {
-        Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
-            context.bind(("0.0.0.0", port)).await
+fn context(service: &ShuffleService, settings: &Settings) -> anyhow::Result<TransportContext> {
+    let security = service.security(settings.spark()).map_err(exit::usage)?;
+    settings.server_context_with(service.handler(), security)
+}
+
+/// Serves until a signal or a successor comes, and then winds down.
+async fn serve(args: &Args, service: ShuffleService, mut signals: Signals) {
+    let grace = Duration::from_secs(args.grace.into());
+    tokio::select! {
+        biased;
+        replaced = service.replaced() => {
+            // The successor says so too, but systemd must have heard it before this process ends.
+            replaced.successor.inspect(|pid| notify(&[NotifyState::MainPid(*pid)]));
+            let mut retiring = pin!(service.retire(Duration::from_secs(args.retire_within.into())));
+            tokio::select! {
+                in_time = &mut retiring => if !in_time {
+                    tracing::warn!("closed connections that were still busy after --retire-within");
+                },
+                signal = signals.recv() => stop(signal, retiring, grace, signals).await,
+            }
         }
-        result => result,
+        signal = signals.recv() => {
+            notify(&[NotifyState::Stopping]);
+            stop(signal, service.shutdown(grace), grace + TIME_TO_CLOSE, signals).await;
+        }
     }
+}
+
+async fn stop(signal: &str, stopping: impl Future, limit: Duration, mut signals: Signals) {
+    tracing::info!("stopping on {signal}");
+    tokio::select! {
+        _ = stopping => {}
+        () = sleep(limit) => tracing::warn!("stopping with work left, at the end of the grace"),
+        signal = signals.recv() => tracing::info!("stopping at once on {signal}"),
+    }
+}
+
+/// Tells systemd, if it asked to be told.
+fn notify(states: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(states) {
+        tracing::warn!(%error, "cannot notify systemd");
+    }
+}
+
+/// Runs this command again without `--detach`, and waits for its first line.
+fn detach() -> anyhow::Result<()> {
+    let mut command = Command::new(env::current_exe().context("cannot find this program")?);
+    command.args(env::args_os().skip(1).filter(|arg| arg != "--detach"));
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).process_group(0);
+    let mut service = command.spawn().context("cannot start the service")?;
+    let mut line = String::new();
+    BufReader::new(service.stdout.take().expect("piped above")).read_line(&mut line)?;
+    if !line.is_empty() {
+        let written = writeln!(io::stdout(), "{line}process {}", service.id());
+        return written.context("cannot write to standard output");
+    }
+    let status = service.wait()?;
+    let error = anyhow!("the service did not start ({status})");
+    Err(if status.code() == Some(2) { exit::usage(error) } else { error })
+}
+
+fn downgrade_state(conf: &ServiceConf) -> anyhow::Result<()> {
+    // Release 0.1.0 reads the preferred folder alone.
+    let has_state = |dir: &&std::path::PathBuf| dir.join("registry.redb").exists();
+    let dir = conf.state_dir_candidates.iter().find(has_state).unwrap_or(&conf.state_dir);
+    anyhow::ensure!(
+        *dir == conf.state_dir,
+        "the state is in {dir:?}, but release 0.1.0 would look in {:?}: remove that folder",
+        conf.state_dir
+    );
+    let state = StoredState::open(dir)?;
+    let executors = state.executors().count();
+    state.downgrade()?;
+    writeln!(io::stdout(), "the state in {dir:?} has format 1 (executors: {executors})")
+        .context("cannot write to standard output")
 }
 
 const PORT: &str = "spark.shuffle.service.port";
 const DEFAULT_PORT: u16 = 7337;
+/// For closing the store after the grace. A store that is cut off loses nothing that it held.
+const TIME_TO_CLOSE: Duration = Duration::from_millis(500);

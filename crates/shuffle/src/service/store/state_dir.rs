@@ -98,7 +98,8 @@ pub(in crate::service) fn socket_path(dir: &Path, open: &File) -> PathBuf {
 
 /// Has `write` fill a file of mode 0600 and sync it. The file appears whole or not at all.
 ///
-/// The draft has a fixed name, so that a crash leaves nothing that the next try does not replace.
+/// Unlike an `AtomicFile`, the draft is private from the start and has a fixed name, so that a crash
+/// leaves no secret in a file that the next try does not replace.
 pub(super) fn publish<E: From<io::Error>>(
     path: &Path,
     write: impl FnOnce(File, &Path) -> Result<(), E>,

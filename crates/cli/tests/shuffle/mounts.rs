@@ -1,0 +1,178 @@
+//! State disks that are really full, frozen or read-only, and mounts among an application's files.
+//!
+//! These need root and loop devices, and fail without them.
+#![cfg(target_os = "linux")]
+
+use std::fs;
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use emberwire::TransportConf;
+use emberwire_interop::run;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::fixture::*;
+
+const STATE_ON_DISK: &str = "--conf spark.emberwire.shuffle.stateDir=disk/state";
+
+/// A file system that the test has made, or a bind mount. Dropping it thaws and unmounts it.
+struct Mount(PathBuf);
+
+impl Mount {
+    fn new_disk(host: &Host) -> Self {
+        let script = "truncate -s 16M image && mkfs.ext4 -q -m 0 image && mkdir disk && \
+                      mount -o loop image disk";
+        run(Command::new("sh").args(["-c", script]).current_dir(host.path(""))).unwrap();
+        Self(host.path("disk"))
+    }
+
+    fn run(&self, program: &str, flag: &str) -> anyhow::Result<String> {
+        run(Command::new(program).arg(flag).arg(&self.0))
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        let _ = self.run("umount", "--lazy");
+    }
+}
+
+/// Dropping it thaws the disk, so that processes which wait for it can end.
+struct Frozen<'a>(&'a Mount);
+
+impl<'a> Frozen<'a> {
+    fn new(disk: &'a Mount) -> Self {
+        disk.run("fsfreeze", "--freeze").unwrap();
+        Self(disk)
+    }
+}
+
+impl Drop for Frozen<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.run("fsfreeze", "--unfreeze");
+    }
+}
+
+fn is_healthy(metrics: &str) -> bool {
+    http_get(metrics, "/healthz").starts_with("HTTP/1.0 200")
+}
+
+fn assert_lists(host: &Host, flags: &str, executors: usize) {
+    let list = host.succeeds(&format!("shuffle-apps list --json {flags}"));
+    assert!(list.contains(&format!("\"executors\":{executors},")), "{list}");
+}
+
+#[tokio::test]
+#[ignore = "needs root: run `.ci/run --full`"]
+async fn a_full_disk_refuses_no_executor_and_is_written_once_it_has_room() {
+    let mut host = Host::new(&[]);
+    host.executor.shuffle_manager = "x".repeat(30_000);
+    let _disk = Mount::new_disk(&host);
+    let flags = format!("{STATE_ON_DISK} --metrics 127.0.0.1:0");
+    let mut service = host.start(&flags);
+    let metrics = metrics_address(&mut service);
+    host.register(&service, "first").await;
+    fs::write(host.path("disk/filler"), vec![1; 16 << 20]).unwrap_err();
+
+    for executor in 0..100 {
+        host.register(&service, &executor.to_string()).await;
+    }
+    assert!(!is_healthy(&metrics) && service.log().contains("No space left"), "{}", service.log());
+    let mut service = host.start(&format!("{flags} --replace"));
+    assert_lists(&host, STATE_ON_DISK, 101);
+    until("the successor to find the disk full", || !is_healthy(&metrics)).await;
+
+    fs::remove_file(host.path("disk/filler")).unwrap();
+    until("the store", || service.log().contains("being stored again")).await;
+    service.kill().unwrap();
+    let _service = host.start(&flags);
+    assert_lists(&host, STATE_ON_DISK, 101);
+}
+
+#[tokio::test]
+#[ignore = "needs root: run `.ci/run --full`"]
+async fn a_frozen_disk_stops_neither_executors_nor_an_upgrade_nor_a_stop() {
+    let host = Host::new(&[]);
+    host.write_map(0);
+    let disk = Mount::new_disk(&host);
+    let flags = format!("{STATE_ON_DISK} --metrics 127.0.0.1:0 --grace 1");
+    let mut old = host.start(&flags);
+    let (address, metrics) = (old.address(), metrics_address(&mut old));
+    host.register(&old, "0").await;
+
+    // Declared first, so that a failure thaws the disk before it waits for the process.
+    let mut new;
+    let frozen = Frozen::new(&disk);
+    for executor in 1..50 {
+        let within_sparks_timeout = Duration::from_secs(5);
+        let exec_id = executor.to_string();
+        tokio::time::timeout(within_sparks_timeout, host.register(&old, &exec_id)).await.unwrap();
+    }
+    assert!(!is_healthy(&metrics) && old.log().contains("has not answered"), "{}", old.log());
+    new = host.start(&format!("{flags} --replace"));
+    fetch_maps(host.client(address, TransportConf::default()), "49".into(), 0..1).await;
+    drop(frozen);
+    assert!(old.wait().unwrap().success());
+    until("the store", || http_get(&metrics, "/metrics").contains("state_commits_total 1\n")).await;
+
+    // A thread that waits for a frozen disk keeps its process alive, but not its ports open.
+    let frozen = Frozen::new(&disk);
+    host.register(&new, "unstored").await;
+    let began = Instant::now();
+    kill_process(Pid::from_raw(new.id() as i32).unwrap(), Signal::TERM).unwrap();
+    let closed = || TcpStream::connect(address).is_err() && TcpStream::connect(&metrics).is_err();
+    until("the ports to close", closed).await;
+    until("the stop", || new.log().contains("at the end of the grace")).await;
+    assert!(began.elapsed() < Duration::from_secs(8), "it waited for the disk");
+    drop(frozen);
+    assert!(new.wait().unwrap().success());
+    let service = host.start(&flags);
+    host.client(service.address(), TransportConf::default()).local_dirs(["49"]).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs root: run `.ci/run --full`"]
+async fn state_on_a_disk_that_turned_read_only_moves_to_the_next_root() {
+    let host = Host::new(&[]);
+    let disk = Mount::new_disk(&host);
+    let roots = "--conf spark.local.dir=disk,root";
+    let mut service = host.start(roots);
+    host.register(&service, "1").await;
+    service.kill().unwrap();
+
+    disk.run("mount", "-oremount,ro").unwrap();
+    let mut service = host.start(roots);
+    host.register(&service, "2").await;
+    assert_lists(&host, roots, 2);
+    service.kill().unwrap();
+
+    disk.run("mount", "-oremount,rw").unwrap();
+    let _service = host.start(roots);
+    assert_lists(&host, roots, 2);
+}
+
+#[tokio::test]
+#[ignore = "needs root: run `.ci/run --full`"]
+async fn deleting_files_crosses_no_mount() {
+    let mut host = Host::new(&[]);
+    let service = host.start("");
+    host.write_map(0);
+    fs::create_dir(host.path("outside")).unwrap();
+    fs::write(host.path("outside/precious"), "").unwrap();
+    // Bind mounts, which have the device number of their surroundings.
+    let _mounts = ["root/executor/inner", "root/mounted"].map(|name| {
+        fs::create_dir(host.path(name)).unwrap();
+        run(Command::new("mount").arg("--bind").args(["outside", name].map(|n| host.path(n))))
+            .unwrap();
+        Mount(host.path(name))
+    });
+    host.executor.local_dirs.push(host.path("root/mounted").display().to_string());
+    host.register(&service, "1").await;
+
+    let output = host.command("shuffle-apps end app-1 --delete-files").output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stdout).matches("is a mount point").count(), 2);
+    assert!(host.path("outside/precious").exists());
+    assert_eq!(fs::read_dir(host.path("root/executor")).unwrap().count(), 1);
+}
