@@ -74,6 +74,16 @@ class Cluster:
             os.kill(pid, signal.SIGKILL)
         self._await_executors(gone=ids)
 
+    def decommission_one(self) -> None:
+        """Has an executor hand its blocks on and exit, and waits for a new one in its place."""
+        leaving = min(self.executor_ids())
+        jvm = self._gateway.jvm
+        reason = jvm.org.apache.spark.scheduler.ExecutorDecommissionInfo(
+            "test", jvm.scala.Option.empty()
+        )
+        self.scala.schedulerBackend().decommissionExecutor(leaving, reason, False, False)
+        self._await_executors(gone={leaving})
+
     def files(self, pattern: str) -> list[Path]:
         """The executors' files whose whole name matches a regular expression."""
         return [path for path in self.local_dir.rglob("*") if re.fullmatch(pattern, path.name)]

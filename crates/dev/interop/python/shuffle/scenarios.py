@@ -21,7 +21,7 @@ def kill(cluster: Cluster) -> None:
 
 
 def restart(cluster: Cluster) -> None:
-    """As `kill`, but before that, the test gets to restart the service."""
+    """As `kill`, but before that, the test gets to restart the service or change it."""
     shuffle = Shuffle(cluster)
     input("mapped\n")
     cluster.replace_executors()
@@ -94,6 +94,23 @@ def host_local(cluster: Cluster) -> None:
     check(local == MAPS * REDUCES, f"only {local} blocks were read from disk")
 
 
+def replace(cluster: Cluster) -> None:
+    """As `host_local`, while the test replaces the service from the start of the reduce stage."""
+    shuffle = Shuffle(cluster)
+    cluster.replace_executors()
+    input("mapped\n")
+    local = shuffle.reduce().shuffleLocalBlocksFetched()
+    check(local == MAPS * REDUCES, f"only {local} blocks were read from disk")
+
+
+def decommission(cluster: Cluster) -> None:
+    """An executor hands its blocks to the other, which Spark 3.5 then names twice in a request."""
+    shuffle = Shuffle(cluster)
+    cluster.decommission_one()
+    check(MAPS < len(shuffle.files("data")) < 2 * MAPS, "no executor has both kinds of blocks")
+    shuffle.reduce()
+
+
 def corrupt(cluster: Cluster) -> None:
     """Damaged data files are diagnosed as a disk issue."""
     shuffle = Shuffle(cluster)
@@ -134,5 +151,17 @@ SCENARIOS: dict[str, tuple[Scenario, dict[str, str]]] = {
     "rdd": (rdd, {"spark.shuffle.service.fetch.rdd.enabled": "true"}),
     "remove": (remove, {"spark.shuffle.service.removeShuffle": "true"}),
     "host-local": (host_local, {"spark.shuffle.readHostLocalDisk": "true"}),
+    "replace": (replace, {"spark.shuffle.readHostLocalDisk": "true"}),
+    "replace-remote": (restart, {}),
+    "rotate": (restart, {}),
+    "decommission": (
+        decommission,
+        {
+            "spark.shuffle.readHostLocalDisk": "true",
+            "spark.decommission.enabled": "true",
+            "spark.storage.decommission.enabled": "true",
+            "spark.storage.decommission.shuffleBlocks.enabled": "true",
+        },
+    ),
     "corrupt": (corrupt, {}),
 }

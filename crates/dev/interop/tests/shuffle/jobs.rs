@@ -4,14 +4,21 @@ use std::env;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use emberwire_interop::{Process, Server, Spark, conf_args, emberwire, full, source};
+use emberwire_interop::{Process, Server, Spark, full, source};
 
+use crate::changes::{self, command_on};
 use crate::{AES_GCM, Conf, PLAIN, SASL};
 
 #[test]
 #[ignore = "needs Spark: run `cargo xtask interop`"]
 fn a_job_loses_its_executors_and_recomputes_nothing() -> anyhow::Result<()> {
     Spark::under_test()?.iter().try_for_each(|spark| run(spark, "kill", PLAIN))
+}
+
+#[test]
+#[ignore = "needs Spark: run `cargo xtask interop`"]
+fn a_job_does_not_notice_that_the_service_is_replaced() -> anyhow::Result<()> {
+    run(&Spark::latest()?, "replace", PLAIN)
 }
 
 /// Adaptive execution's batches; with `--full`, every scenario. `SCENARIO` in the environment
@@ -24,8 +31,11 @@ fn other_scenarios_hold() -> anyhow::Result<()> {
         Err(_) => SCENARIOS.iter().take(if full() { usize::MAX } else { 1 }).collect(),
     };
     ensure!(!chosen.is_empty(), "SCENARIO names no scenario");
-    let spark = Spark::latest()?;
-    chosen.into_iter().try_for_each(|(scenario, conf)| run(&spark, scenario, conf))
+    chosen.into_iter().try_for_each(|(scenario, conf)| {
+        let spark =
+            if *scenario == "decommission" { Spark::install("3.5.10") } else { Spark::latest() };
+        run(&spark?, scenario, conf)
+    })
 }
 
 const SCENARIOS: &[(&str, Conf)] = &[
@@ -40,6 +50,10 @@ const SCENARIOS: &[(&str, Conf)] = &[
     ("remove", PLAIN),
     ("host-local", PLAIN),
     ("corrupt", PLAIN),
+    ("replace-remote", SASL),
+    ("rotate", SASL),
+    ("rotate", AES_GCM),
+    ("decommission", PLAIN),
 ];
 
 fn run(spark: &Spark, scenario: &str, conf: Conf) -> anyhow::Result<()> {
@@ -55,11 +69,18 @@ fn run(spark: &Spark, scenario: &str, conf: Conf) -> anyhow::Result<()> {
     let mut job = Process::spawn(&mut command)?;
 
     let mut line = job.read_line();
-    if scenario == "restart" && line.as_ref().is_ok_and(|line| line == "mapped") {
-        service.kill()?;
-        service = start_service(scratch.path(), &address.to_string(), conf)?;
-        job.send_line("restarted")?;
-        line = job.read_line();
+    if line.as_ref().is_ok_and(|line| line == "mapped") {
+        let mut reduce = || job.send_line("go on").and_then(|()| job.read_line());
+        let root = scratch.path();
+        line = match scenario {
+            "restart" => {
+                service.kill()?;
+                service = start_service(root, &address.to_string(), conf)?;
+                reduce()
+            }
+            "rotate" => changes::while_rotating(root, address, conf, reduce),
+            _ => changes::while_replacing(root, &mut service, conf, reduce),
+        };
     }
     let line = line.with_context(|| format!("the service logged:\n{}", service.log()))?;
     ensure!(line == "passed" && job.wait()?.success(), "the job printed {line:?}");
@@ -68,7 +89,5 @@ fn run(spark: &Spark, scenario: &str, conf: Conf) -> anyhow::Result<()> {
 }
 
 fn start_service(root: &Path, bind: &str, conf: Conf) -> anyhow::Result<Server> {
-    let mut command = emberwire()?;
-    command.env_remove("SPARK_EXECUTOR_DIRS").env("SPARK_LOCAL_DIRS", root);
-    Server::start(command.args(["shuffle-service", "--bind", bind]).args(conf_args(conf)))
+    Server::start(command_on(root, conf, "shuffle-service")?.args(["--bind", bind]))
 }

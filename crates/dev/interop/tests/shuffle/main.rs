@@ -1,5 +1,6 @@
 //! Real Spark applications on our shuffle service, and our block client on Spark's.
 
+mod changes;
 mod client;
 mod jobs;
 
