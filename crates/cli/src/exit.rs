@@ -1,8 +1,10 @@
 //! Exit codes: 0 for success, 1 when the operation failed, 2 for wrong usage or configuration.
 
 use std::fmt;
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
+
+use crate::logging;
 
 /// Marks an error as a mistake in the arguments or settings, which exits with code 2.
 pub(crate) fn usage(error: impl Into<anyhow::Error>) -> anyhow::Error {
@@ -17,8 +19,7 @@ pub(crate) fn bind_failure(error: io::Error) -> anyhow::Error {
 /// Prints the error, if there is one, and chooses the exit code.
 pub(crate) fn report(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    // If standard error is gone too, the code is all that can be reported.
-    let _ = writeln!(io::stderr(), "error: {}", printable(&describe(&error)));
+    logging::last_words(&printable(&describe(&error)));
     ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
 }
 

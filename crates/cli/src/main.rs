@@ -14,7 +14,7 @@ use clap::Parser;
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    logging::init();
+    logging::init(cli.log_format);
     exit::report(cli.command.run())
 }
 
@@ -35,4 +35,9 @@ operation failed, and 2 for wrong usage or configuration."
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,
+
+    /// The form of the logs [default: text, or json for a server that has
+    /// spark.log.structuredLogging.enabled]
+    #[arg(long, value_name = "FORMAT", global = true)]
+    log_format: Option<logging::Format>,
 }

@@ -110,6 +110,6 @@ pub use handler_error::HandlerError;
 pub use merged::{MergedBlockId, MergedBlockMeta};
 pub use payload::Payload;
 pub use server::TransportServer;
-pub use spark_conf::{ConfError, SparkConf};
+pub use spark_conf::{ConfError, Side, SparkConf};
 pub use stats::ServerStats;
 pub use streams::{CombinedStreamManager, OneForOneStreamManager, StreamManager};

@@ -3,17 +3,23 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use crate::error::Escaped;
 
 /// Settings under Spark's keys, as text, with getters that parse them by Spark's rules.
 ///
-/// Keys and values are trimmed. Unlike in Spark, a value that does not parse is always an error,
-/// so a typing mistake cannot turn authentication off. `Debug` shows the keys alone, since values
-/// may be secrets.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct SparkConf(BTreeMap<String, String>);
+/// Unlike in Spark, a value that does not parse is always an error, so a typing mistake cannot turn
+/// authentication off. `Debug` shows the keys alone, since values may be secrets.
+#[derive(Clone, Default)]
+pub struct SparkConf {
+    values: BTreeMap<String, String>,
+    /// Set during [`read_by`](Self::read_by), and shared with the reader's clones.
+    look_ups: Option<Arc<Mutex<LookUps>>>,
+}
+
+type LookUps = BTreeMap<String, Option<String>>;
 
 impl SparkConf {
     /// No settings.
@@ -21,20 +27,51 @@ impl SparkConf {
         Self::default()
     }
 
-    /// Sets a key, replacing any earlier value.
+    /// Sets a key, replacing any earlier value. Both are trimmed, as when they are collected.
     pub fn set(&mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> &mut Self {
-        self.0.insert(key.as_ref().trim().into(), value.as_ref().trim().into());
+        self.set_exact(key.as_ref().trim(), value.as_ref().trim())
+    }
+
+    /// Like [`set`](Self::set), but trims nothing, as Spark does: a secret may end in a space.
+    pub fn set_exact(&mut self, key: impl Into<String>, value: impl Into<String>) -> &mut Self {
+        self.values.insert(key.into(), value.into());
         self
+    }
+
+    /// Unsets a key, and returns its text.
+    pub fn remove(&mut self, key: &str) -> Option<String> {
+        self.values.remove(key)
     }
 
     /// A key's text.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(key).map(String::as_str)
+        let value = self.values.get(key);
+        if let Some(record) = &self.look_ups {
+            record
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .insert(key.into(), value.cloned());
+        }
+        value.map(String::as_str)
+    }
+
+    /// The keys that `reader` looks up in these settings, each with what it found. This tells a
+    /// program which settings count, and which are unused or mistyped.
+    ///
+    /// ```
+    /// # use emberwire_transport::{SparkConf, TransportConf};
+    /// let keys = SparkConf::new().read_by(|spark| TransportConf::from_spark(spark, "rpc"));
+    /// assert!(keys["spark.rpc.io.backLog"].is_none());
+    /// ```
+    pub fn read_by<T>(&self, reader: impl FnOnce(&Self) -> T) -> BTreeMap<String, Option<String>> {
+        let keys = Arc::default();
+        reader(&Self { values: self.values.clone(), look_ups: Some(Arc::clone(&keys)) });
+        keys.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// Every key with its text, in the order of the keys.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+        self.values.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     /// `true` or `false`, in any letter case.
@@ -103,10 +140,30 @@ impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for SparkConf {
     }
 }
 
+impl PartialEq for SparkConf {
+    fn eq(&self, other: &Self) -> bool {
+        self.values == other.values
+    }
+}
+
+impl Eq for SparkConf {}
+
 impl fmt::Debug for SparkConf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.0.keys()).finish()
+        f.debug_set().entries(self.values.keys()).finish()
     }
+}
+
+/// The end of connections that settings are read for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Side {
+    /// A program that only accepts connections.
+    Server,
+    /// One that only makes them.
+    Client,
+    /// One that does both.
+    Both,
 }
 
 /// A setting that cannot be used.
@@ -136,7 +193,7 @@ fn split_unit(text: &str) -> Option<(u64, String)> {
 }
 
 fn parse_size(text: &str) -> Option<u64> {
-    let (number, unit) = split_unit(text)?;
+    let (number, unit) = split_unit(text.trim_ascii())?;
     let power = match unit.as_bytes() {
         [] | [b'b'] => 0,
         [prefix] | [prefix, b'b' | b'i'] | [prefix, b'i', b'b'] => {
@@ -148,6 +205,7 @@ fn parse_size(text: &str) -> Option<u64> {
 }
 
 fn parse_duration(text: &str) -> Option<Duration> {
+    let text = text.trim_ascii();
     let magnitude = text.strip_prefix('-');
     let (number, unit) = split_unit(magnitude.unwrap_or(text))?;
     let seconds = match unit.as_str() {

@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use emberwire_transport::tls::{TlsConf, rustls};
 use emberwire_transport::{
-    Bytes, ConfError, Error, ErrorKind, HandlerError, RpcHandler, SparkConf, TransportClient,
+    Bytes, ConfError, Error, ErrorKind, HandlerError, RpcHandler, Side, SparkConf, TransportClient,
     TransportConf, TransportContext, async_trait,
 };
 use rustls::pki_types::pem::PemObject;
@@ -25,6 +25,9 @@ async fn every_kind_of_identity_is_served() {
         &[("privateKey", "key-3des.pem"), ("certChain", "chain.pem"), key_password],
         &[("keyStore", "openssl.p12"), ("keyStorePassword", "store-password")],
         &[("keyStore", "legacy.p12"), ("keyStorePassword", "store-password")],
+        &[("keyStore", "key.jks"), ("keyStorePassword", "store-password"), JKS_KEY_PASSWORD],
+        &[("keyStore", "key.jks"), JKS_KEY_PASSWORD],
+        &[("keyStore", "accents.jks"), ("keyStorePassword", "größe-€")],
     ] {
         echo(&conf(server), &conf(TRUST_STORE)).await.unwrap();
     }
@@ -64,6 +67,8 @@ async fn a_trusted_certificate_still_expires() {
         let path = path.to_str().unwrap();
         let both = conf(&[("privateKey", path), ("certChain", path)]);
         assert_refused(echo(&both, &both).await, cause);
+        let expiry = TlsConf::from_spark(&both).unwrap().unwrap().certificate_expiry();
+        assert_eq!(expiry, Some(params.not_after.into()));
     }
 }
 
@@ -129,6 +134,73 @@ async fn keys_fall_back_to_spark_ssl_except_the_switch() {
     echo(&inherited, &inherited).await.unwrap();
     inherited.set("spark.ssl.rpc.keyStorePassword", "wrong");
     assert_eq!(refusal(&inherited).key(), "spark.ssl.keyStore");
+}
+
+#[tokio::test]
+async fn a_jks_trust_store_opens_with_or_without_its_password() {
+    let store = ("trustStore", "trust.jks");
+    echo(&conf(PEM), &conf(&[store])).await.unwrap();
+    echo(&conf(PEM), &conf(&[store, TRUST_STORE[1]])).await.unwrap();
+    assert_refused(echo(&conf(SELF_SIGNED), &conf(&[store])).await, UNTRUSTED);
+}
+
+#[test]
+fn a_jks_store_that_is_cut_short_is_refused() {
+    let (folder, whole) = (tempfile::tempdir().unwrap(), fs::read(data("key.jks")).unwrap());
+    let path = folder.path().join("cut");
+    for len in (0..whole.len()).step_by(7) {
+        fs::write(&path, &whole[..len]).unwrap();
+        let spark = conf(&[("keyStore", path.to_str().unwrap()), JKS_KEY_PASSWORD]);
+        assert_eq!(refusal(&spark).key(), "spark.ssl.rpc.keyStore");
+    }
+}
+
+#[test]
+fn a_side_loads_only_its_own_files() {
+    let key_store = [("keyStore", "openssl.p12"), ("keyStorePassword", "store-password")];
+    let server = conf(&[&key_store[..], &[("trustStore", "absent.p12")]].concat());
+    let client = conf(&[TRUST_STORE, &[("keyStore", "absent.p12")]].concat());
+    for (spark, side, other) in
+        [(server, Side::Server, Side::Client), (client, Side::Client, Side::Server)]
+    {
+        assert!(TlsConf::from_spark_for(side, &spark).unwrap().is_some());
+        for side in [other, Side::Both] {
+            let error = TlsConf::from_spark_for(side, &spark).unwrap_err();
+            assert!(error.to_string().contains("absent.p12"), "{error}");
+        }
+    }
+}
+
+#[test]
+fn a_side_inherits_only_while_spark_ssl_is_enabled() {
+    let read = |spark: &SparkConf| TlsConf::from_spark_for(Side::Server, spark);
+    let mut old_ui = conf(PEM);
+    read(old_ui.set("spark.ssl.protocol", "TLSv1.1")).unwrap();
+    let error = read(old_ui.set("spark.ssl.enabled", "true")).unwrap_err();
+    assert_eq!(error.key(), "spark.ssl.protocol");
+
+    let mut shared = conf(&[("keyStorePassword", "store-password")]);
+    let error = read(shared.set("spark.ssl.keyStore", data("openssl.p12"))).unwrap_err();
+    assert!(error.to_string().contains("only while spark.ssl.enabled is true"), "{error}");
+    read(shared.set("spark.ssl.enabled", "true")).unwrap();
+}
+
+#[tokio::test]
+async fn a_renewed_certificate_serves_new_connections_and_leaves_old_ones() {
+    let load = |settings| TlsConf::from_spark(&conf(settings)).unwrap().unwrap();
+    let tls = load(SELF_SIGNED);
+    let server = with_tls(tls.clone()).bind("127.0.0.1:0").await.unwrap();
+    let connect = async |trust| {
+        context(&conf(trust)).client_factory().unmanaged_client(server.local_addr()).await
+    };
+    let old = connect(SELF_SIGNED).await.unwrap();
+    assert!(connect(TRUST_STORE).await.is_err());
+
+    tls.renew(&load(PEM));
+    tls.renew(&load(TRUST_STORE));
+    assert_eq!(connect(TRUST_STORE).await.unwrap().send_rpc("new").await.unwrap(), "new");
+    assert_eq!(old.send_rpc("old").await.unwrap(), "old");
+    assert!(connect(SELF_SIGNED).await.is_err());
 }
 
 #[test]
@@ -202,10 +274,15 @@ fn an_unusable_setting_is_named_with_its_cause() {
         (vec![("certChain", "leaf-key.pem")], "holds no certificate"),
         (vec![("certChain", "trust.p12")], "not valid PEM"),
         (store("trust.p12"), "holds no private key"),
-        (store("trust.jks"), "keytool -importkeystore"),
+        (store("trust.jks"), "holds no private key"),
+        (store("key.jks"), "spark.ssl.rpc.keyPassword is missing or wrong"),
+        (vec![("keyStore", "key.jks"), ("keyStorePassword", "hunter2")], "keyStorePassword is"),
+        (vec![("keyStore", "openssl.p12")], "Hadoop's credential providers are not read"),
+        (vec![("keyStore", "openssl.p12"), ("keyStorePassword", "${hunter2}")], "a reference"),
+        (vec![("privateKey", "weak-key.pem"), ("certChain", "weak.pem")], "RSA with 1024 bits"),
         (store("root.pem"), "not a PKCS#12 store"),
         (vec![("keyStore", "openssl.p12"), ("keyStorePassword", "hunter2")], "missing or wrong"),
-        (vec![("trustStore", "trust.jks")], "keytool -importkeystore"),
+        (vec![("trustStore", "trust.jceks")], "keytool -importkeystore"),
         (vec![("trustStore", "absent.p12")], "cannot be read"),
         (vec![("protocol", "TLSv1.1"), PEM[1]], "expected TLSv1.2 or TLSv1.3"),
         (vec![("enabledAlgorithms", "TLS_RSA_WITH_NULL_MD5"), PEM[1]], "TLS_AES_128_GCM_SHA256"),
@@ -330,7 +407,8 @@ fn context(spark: &SparkConf) -> TransportContext {
 fn conf(settings: &[(&str, &str)]) -> SparkConf {
     let mut spark = SparkConf::from_iter([("spark.ssl.rpc.enabled", "true")]);
     for &(name, value) in settings {
-        let is_file = [".pem", ".p12", ".jks"].iter().any(|suffix| value.ends_with(suffix));
+        let is_file =
+            [".pem", ".p12", ".jks", ".jceks"].iter().any(|suffix| value.ends_with(suffix));
         spark
             .set(format!("spark.ssl.rpc.{name}"), if is_file { data(value) } else { value.into() });
     }
@@ -358,4 +436,5 @@ const SELF_SIGNED: Settings =
     &[("privateKey", "self-signed-key.pem"), ("certChain", "self-signed.pem")];
 const TRUST_STORE: Settings =
     &[("trustStore", "trust.p12"), ("trustStorePassword", "store-password")];
+const JKS_KEY_PASSWORD: (&str, &str) = ("keyPassword", "key-password");
 const UNTRUSTED: &str = "the server's certificate must be trusted";

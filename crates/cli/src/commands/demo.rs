@@ -30,7 +30,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
-    let settings = args.conf.load()?;
+    let settings = args.conf.load_for(emberwire::Side::Both)?;
     runtime::client(async {
         let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
         let (one_way, mut inbox) = mpsc::channel(1);

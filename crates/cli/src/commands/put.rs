@@ -29,7 +29,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     runtime::client(async {
-        let context = args.client.context()?;
+        let context = args.client.one_shot_context()?;
         let file = FileSegment::whole(&args.file)?;
         // `sendfile` reports no progress, so with a bar to draw the bytes pass through a reader.
         let upload = if io::stderr().is_terminal() {

@@ -25,7 +25,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     runtime::client(async {
-        let context = args.client.context()?;
+        let context = args.client.one_shot_context()?;
         let message = read_input(context.conf().max_request_frame()).await?;
         let client = context.client_factory().unmanaged_client(&args.address).await?;
         if args.one_way {

@@ -1,18 +1,31 @@
-//! Spark's settings, from a properties file and `--conf`.
+//! Spark's settings, from a properties file, JVM options and `--conf`.
+//!
+//! The rule: from the same file and variables come the same values as in Spark's service. The
+//! manual lists the exceptions, and `cargo xtask interop settings` holds both to it.
 
+mod jvm;
+pub(crate) mod keys;
+mod layers;
+mod mode;
 mod properties;
+mod references;
+mod spark_env;
 
+use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
 use emberwire::auth::Security;
+use emberwire::shuffle::ServiceConf;
 use emberwire::{
-    Address, ConfError, NoOpRpcHandler, RpcHandler, SparkConf, TransportClient, TransportConf,
-    TransportContext,
+    Address, ConfError, NoOpRpcHandler, RpcHandler, Side, SparkConf, TransportClient,
+    TransportConf, TransportContext,
 };
 
-use crate::exit;
+use self::keys::{JSON_LOGS, LOCAL_DIR, LOG_LEVEL, SECRET, SERVER_THREADS, STATE_DIR};
+use self::layers::Layers;
+pub(crate) use self::layers::Origin;
+use crate::{exit, logging};
 
 /// The flags of every subcommand that opens a connection.
 #[derive(Clone, clap::Args)]
@@ -31,32 +44,78 @@ pub(crate) struct ConfArgs {
 }
 
 impl ConfArgs {
-    /// Reads the properties file, if one was named, and lays `--conf` over it.
+    /// Reads the properties file, if one was named, and lays `--conf` over it, for a client.
     pub(crate) fn load(&self) -> anyhow::Result<Settings> {
-        self.load_over(SparkConf::new(), self.properties_file.as_deref()).map_err(exit::usage)
+        self.load_for(Side::Client)
+    }
+
+    /// The same for either side.
+    pub(crate) fn load_for(&self, side: Side) -> anyhow::Result<Settings> {
+        self.settings(self.named_layers().map_err(exit::usage)?, Some(side))
     }
 
     /// Like [`load`](Self::load), but as Spark's shuffle service does: with no file named it reads
-    /// `spark-defaults.conf`, and idle connections are closed by default.
+    /// `spark-defaults.conf`, JVM options count, and idle connections are closed by default.
     pub(crate) fn load_or_spark_defaults(&self) -> anyhow::Result<Settings> {
-        let file = self.properties_file.clone().or_else(spark_defaults);
-        let defaults = SparkConf::from_iter([("spark.emberwire.closeIdleConnections", "true")]);
-        self.load_over(defaults, file.as_deref()).map_err(exit::usage)
+        self.settings(self.service_layers().map_err(exit::usage)?, Some(Side::Server))
     }
 
-    fn load_over(&self, mut spark: SparkConf, file: Option<&Path>) -> anyhow::Result<Settings> {
-        if let Some(file) = file {
-            spark.extend(properties::read(file)?.iter());
+    /// The service's settings as text, to find it by. Those of its port are not looked at.
+    pub(crate) fn load_for_admin(&self) -> anyhow::Result<Settings> {
+        self.settings(self.service_layers().map_err(exit::usage)?, None)
+    }
+
+    fn named_layers(&self) -> anyhow::Result<Layers> {
+        let mut layers = Layers::new();
+        if let Some(file) = &self.properties_file {
+            layers.add_file(file)?;
         }
-        for (index, pair) in self.pairs.iter().enumerate() {
-            // The pair is not quoted, because it may be a secret.
-            let (key, value) = pair
-                .split_once('=')
-                .with_context(|| format!("--conf number {} is not KEY=VALUE", index + 1))?;
-            spark.set(key, value);
+        layers.add_pairs(&self.pairs)?;
+        Ok(layers)
+    }
+
+    fn service_layers(&self) -> anyhow::Result<Layers> {
+        let mut layers = Layers::new();
+        layers.set("spark.emberwire.closeIdleConnections", "true", Origin::Default);
+        let file = self.properties_file.clone().or_else(spark_defaults);
+        match &file {
+            // A file that cannot be looked at may turn authentication on, so it is not skipped.
+            Some(file) if self.properties_file.is_none() && !file.try_exists().unwrap_or(true) => {
+                let file = file.display();
+                layers.warnings.push(format!("{file} does not exist, so no settings file is read"));
+            }
+            Some(file) => layers.add_file(file)?,
+            None => {}
         }
-        let transport = TransportConf::from_spark(&spark, "shuffle")?;
-        Ok(Settings { spark, transport, require_encryption: self.require_encryption })
+        layers.add_jvm_options()?;
+        layers.add_pairs(&self.pairs)?;
+        add_directory_defaults(&mut layers);
+
+        let folder = file.as_deref().and_then(Path::parent);
+        layers.warnings.extend(folder.and_then(|folder| spark_env::warning(folder, &layers)));
+        Ok(layers)
+    }
+
+    fn settings(&self, layers: Layers, side: Option<Side>) -> anyhow::Result<Settings> {
+        let Layers { mut spark, origins, system, mut warnings, file, .. } = layers;
+        references::expand_all(&mut spark, &system).map_err(exit::usage)?;
+        mode::remove_unused(&mut spark);
+        if spark.get(SECRET).is_some_and(references::has_reference) {
+            warnings
+                .push(format!("{SECRET} is taken as written: Spark expands no reference in it"));
+        }
+
+        let mut transport = TransportConf::default();
+        if let Some(side) = side {
+            if side == Side::Server {
+                configure_logging(&spark).map_err(exit::usage)?;
+            }
+            warnings.iter().for_each(|warning| tracing::warn!("{}", exit::printable(warning)));
+            transport =
+                TransportConf::from_spark_for(side, &spark, "shuffle").map_err(exit::usage)?;
+        }
+        let require_encryption = self.require_encryption;
+        Ok(Settings { spark, origins, file, transport, require_encryption })
     }
 }
 
@@ -83,9 +142,18 @@ impl ClientArgs {
         self.conf.load()?.client_context(&self.app_id)
     }
 
+    /// The same for a client that pools no connection and retries no request.
+    pub(crate) fn one_shot_context(&self) -> anyhow::Result<TransportContext> {
+        let mut layers = self.conf.named_layers().map_err(exit::usage)?;
+        for name in ["maxRetries", "retryWait", "numConnectionsPerPeer"] {
+            layers.spark.remove(&format!("spark.shuffle.io.{name}"));
+        }
+        self.conf.settings(layers, Some(Side::Client))?.client_context(&self.app_id)
+    }
+
     /// Loads the settings, connects and authenticates.
     pub(crate) async fn connect(&self, address: &Address) -> anyhow::Result<TransportClient> {
-        Ok(self.context()?.client_factory().unmanaged_client(address).await?)
+        Ok(self.one_shot_context()?.client_factory().unmanaged_client(address).await?)
     }
 }
 
@@ -93,6 +161,8 @@ impl ClientArgs {
 #[derive(Debug)]
 pub(crate) struct Settings {
     spark: SparkConf,
+    origins: BTreeMap<String, Origin>,
+    file: Option<PathBuf>,
     transport: TransportConf,
     require_encryption: bool,
 }
@@ -100,6 +170,25 @@ pub(crate) struct Settings {
 impl Settings {
     pub(crate) fn spark(&self) -> &SparkConf {
         &self.spark
+    }
+
+    pub(crate) fn service(&self) -> anyhow::Result<ServiceConf> {
+        ServiceConf::from_spark(&self.spark, env::var_os).map_err(exit::usage)
+    }
+
+    /// Where the value of `key` came from.
+    pub(crate) fn origin(&self, key: &str) -> Origin {
+        self.origins.get(key).copied().unwrap_or(Origin::Default)
+    }
+
+    /// The properties file that was read.
+    pub(crate) fn file(&self) -> Option<&Path> {
+        self.file.as_deref()
+    }
+
+    /// What a server with these settings demands of its clients, in words.
+    pub(crate) fn security_mode(&self) -> String {
+        mode::describe(&self.spark, self.require_encryption)
     }
 
     /// The transport's settings, for Spark's module `shuffle`.
@@ -112,10 +201,10 @@ impl Settings {
         &self,
         handler: impl RpcHandler,
     ) -> anyhow::Result<TransportContext> {
-        Ok(self.security()?.apply(TransportContext::new(self.transport.clone(), handler)))
+        self.server_context_with(handler, self.security()?)
     }
 
-    /// The same with bootstraps that the caller has made from the settings.
+    /// The same, with secrets of the caller's choosing.
     pub(crate) fn server_context_with(
         &self,
         handler: impl RpcHandler,
@@ -126,11 +215,8 @@ impl Settings {
 
     /// The same for an end that only sends requests.
     pub(crate) fn client_context(&self, app_id: &str) -> anyhow::Result<TransportContext> {
-        if let Some(tls) = self.transport.tls() {
-            tls.check_client().map_err(exit::usage)?;
-        }
         let context = TransportContext::new(self.transport.clone(), NoOpRpcHandler);
-        Ok(self.security()?.with_app_id(app_id).apply(context))
+        Ok(self.tighten(self.security()?)?.with_app_id(app_id).apply(context))
     }
 
     /// `spark.shuffle.io.serverThreads`, unless it is unset or 0.
@@ -146,9 +232,10 @@ impl Settings {
     }
 
     fn security(&self) -> anyhow::Result<Security> {
-        self.tighten(Security::from_spark(&self.spark).map_err(exit::usage)?)
+        Security::from_spark(&self.spark).map_err(exit::usage)
     }
 
+    /// Applies `--require-encryption`.
     fn tighten(&self, security: Security) -> anyhow::Result<Security> {
         match self.require_encryption {
             true => security.require_encryption().map_err(exit::usage),
@@ -157,14 +244,43 @@ impl Settings {
     }
 }
 
-/// `spark-defaults.conf` in `$SPARK_CONF_DIR`, else in `$SPARK_HOME/conf`, unless it is absent.
+/// `spark-defaults.conf` in `$SPARK_CONF_DIR`, else in `$SPARK_HOME/conf`.
 fn spark_defaults() -> Option<PathBuf> {
     let folder = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let folder = folder("SPARK_CONF_DIR").or_else(|| Some(folder("SPARK_HOME")?.join("conf")))?;
-    // A file that cannot be looked at may turn authentication on, so it is not skipped.
-    Some(folder.join("spark-defaults.conf")).filter(|file| file.try_exists().unwrap_or(true))
+    Some(folder.join("spark-defaults.conf"))
 }
 
+fn add_directory_defaults(layers: &mut Layers) {
+    let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+    let dirs = (layers.spark.get(LOCAL_DIR).map(str::to_owned))
+        .or_else(|| variable("SPARK_EXECUTOR_DIRS"))
+        .or_else(|| variable("SPARK_LOCAL_DIRS"));
+    let Some(dirs) = dirs else {
+        if let Some(temporary) = layers.system.get("java.io.tmpdir").cloned() {
+            layers.set(LOCAL_DIR, &temporary, Origin::Variable("java.io.tmpdir"));
+        }
+        return;
+    };
+    // Spark takes quotes literally, and so do the roots. The state goes where it will be looked for
+    // once the mistake is corrected, unless there is some in a folder named after a quote already.
+    let first = dirs.split([',', ':']).next().unwrap_or_default();
+    let state_in = |dir: &str| format!("{dir}/emberwire-shuffle");
+    if first.starts_with(QUOTES)
+        && layers.spark.get(STATE_DIR).is_none()
+        && !Path::new(&state_in(first)).exists()
+        && let meant = first.trim_matches(QUOTES)
+        && !meant.is_empty()
+    {
+        layers.set(STATE_DIR, &state_in(meant), Origin::Default);
+    }
+}
+
+fn configure_logging(spark: &SparkConf) -> Result<(), ConfError> {
+    logging::prefer_json(spark.boolean(JSON_LOGS)? == Some(true));
+    logging::set_filter(spark.get(LOG_LEVEL)).map_err(|reason| ConfError::new(LOG_LEVEL, reason))
+}
+
+pub(crate) const QUOTES: [char; 2] = ['"', '\''];
 const HEADING: &str = "Spark settings";
-const SERVER_THREADS: &str = "spark.shuffle.io.serverThreads";
 const MAX_THREADS: usize = 4096;

@@ -6,5 +6,6 @@ mod put;
 mod rpc;
 mod security;
 mod serve;
+mod service_settings;
 mod settings;
 mod usage;

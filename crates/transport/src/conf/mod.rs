@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use emberwire_protocol::FrameHeader;
 
-use crate::spark_conf::{ConfError, SparkConf};
+use crate::spark_conf::{ConfError, Side, SparkConf};
 #[cfg(feature = "tls")]
 use crate::tls::TlsConf;
 
@@ -222,6 +222,41 @@ impl TransportConf {
         })
     }
 
+    /// Like [`from_spark`](Self::from_spark), for a cluster's own settings: a key or a file that
+    /// `side` has no use for is not looked at, and `spark.ssl.*` is inherited only while
+    /// `spark.ssl.enabled` is true, as in Spark.
+    ///
+    /// # Errors
+    ///
+    /// As `from_spark`, and if TLS is on without what `side` needs for it.
+    pub fn from_spark_for(side: Side, spark: &SparkConf, module: &str) -> Result<Self, ConfError> {
+        let unused: &[&str] = match side {
+            Side::Server => {
+                &["maxRetries", "retryWait", "numConnectionsPerPeer", "connectionCreationTimeout"]
+            }
+            Side::Client => &["backLog", "enableTcpKeepAlive"],
+            Side::Both => &[],
+        };
+        let mut used = spark.clone();
+        used.remove("spark.storage.memoryMapThreshold");
+        for prefix in [format!("spark.{module}.io."), "spark.rpc.io.".into()] {
+            for name in unused {
+                used.remove(&format!("{prefix}{name}"));
+            }
+            // To Spark, any number below 1 means no retry.
+            let retries = format!("{prefix}maxRetries");
+            if matches!(used.integer(&retries), Ok(Some(..0_i32))) {
+                used.set(retries, "0");
+            }
+        }
+        #[cfg(feature = "tls")]
+        used.remove("spark.ssl.rpc.enabled");
+        let conf = Self::from_spark(&used, module)?;
+        #[cfg(feature = "tls")]
+        let conf = Self { tls: TlsConf::from_spark_for(side, spark)?, ..conf };
+        Ok(conf)
+    }
+
     /// Puts TLS beneath every connection. `spark.ssl.rpc.*`; off.
     #[cfg(feature = "tls")]
     #[must_use]
@@ -267,6 +302,22 @@ mod tests {
             assert_eq!(conf.handshake_timeout().as_secs(), handshake);
             assert_eq!(conf.receive_buffer(), None);
         }
+    }
+
+    #[test]
+    fn a_side_is_not_stopped_by_the_others_keys() {
+        let read = |side, key, value| {
+            TransportConf::from_spark_for(side, &SparkConf::from_iter([(key, value)]), "shuffle")
+        };
+        for (key, user, other) in [
+            ("spark.shuffle.io.retryWait", Side::Client, Side::Server),
+            ("spark.shuffle.io.backLog", Side::Server, Side::Client),
+        ] {
+            assert!(read(other, key, "many").is_ok());
+            assert_eq!(read(user, key, "many").unwrap_err().key(), key);
+        }
+        let never = read(Side::Client, "spark.shuffle.io.maxRetries", "-1").unwrap();
+        assert_eq!(never.max_retries(), 0);
     }
 
     #[test]

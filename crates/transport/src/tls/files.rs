@@ -1,7 +1,8 @@
-//! Reads keys and certificates from PEM files and PKCS#12 stores.
+//! Reads keys and certificates from PEM files, and from PKCS#12 and JKS stores.
 
 use std::{fs, io};
 
+use jks::decoder::Decoder;
 use p12_keystore::{KeyStore, Pkcs12Archive, Pkcs12ImportPolicy};
 use pkcs8::EncryptedPrivateKeyInfoRef;
 use rustls::pki_types::pem::{self, PemObject};
@@ -48,9 +49,29 @@ pub(super) fn pem_key(
     Ok(PrivatePkcs8KeyDer::from(key.as_bytes().to_vec()).into())
 }
 
-/// The first private key in a PKCS#12 store, with its chain.
-pub(super) fn store_identity(path: &str, password: &str) -> Result<Identity, FileError> {
-    let store = KeyStore::from_pkcs12(&read_store(path)?, password, Pkcs12ImportPolicy::Strict)?;
+/// The first private key in a store, with its chain. Only JKS has use for a `key_password`.
+pub(super) fn store_identity(
+    path: &str,
+    password: Option<&str>,
+    key_password: Option<&str>,
+) -> Result<Identity, FileError> {
+    let bytes = read_store(path)?;
+    if bytes.starts_with(&JKS_MAGIC) {
+        let key = jks_entries(&bytes, password)?.into_iter().find_map(|entry| match entry {
+            jks::Entry::PrivateKey(key) => Some(key),
+            jks::Entry::TrustedCertificate(_) => None,
+        });
+        let key = key.ok_or(FileError::NoKey)?;
+        let key_password = utf16(key_password.or(password).ok_or(FileError::StorePassword)?);
+        let der = jks::keyprotector::decrypt(&key.private_key, &key_password, <[u8]>::to_vec)
+            .map_err(|_| FileError::KeyPassword)?;
+        return Ok(Identity {
+            chain: key.certificate_chain.into_iter().map(|cert| cert.content.into()).collect(),
+            key: PrivatePkcs8KeyDer::from(der).into(),
+        });
+    }
+    let store =
+        KeyStore::from_pkcs12(&bytes, password.unwrap_or_default(), Pkcs12ImportPolicy::Strict)?;
     let (_, entry) = store.private_key_chain().ok_or(FileError::NoKey)?;
     Ok(Identity {
         chain: entry.certs().iter().map(|cert| cert.as_der().to_vec().into()).collect(),
@@ -58,13 +79,45 @@ pub(super) fn store_identity(path: &str, password: &str) -> Result<Identity, Fil
     })
 }
 
-/// Every certificate in a PKCS#12 store.
+/// The certificates that a store vouches for.
 pub(super) fn store_certificates(
     path: &str,
-    password: &str,
+    password: Option<&str>,
 ) -> Result<Vec<CertificateDer<'static>>, FileError> {
-    let store = Pkcs12Archive::from_pkcs12(&read_store(path)?, password)?;
+    let bytes = read_store(path)?;
+    if bytes.starts_with(&JKS_MAGIC) {
+        let trusted = jks_entries(&bytes, password)?.into_iter().filter_map(|entry| match entry {
+            jks::Entry::PrivateKey(key) => key.certificate_chain.into_iter().next(),
+            jks::Entry::TrustedCertificate(trusted) => Some(trusted.certificate),
+        });
+        return non_empty(trusted.map(|cert| cert.content.into()).collect());
+    }
+    let store = Pkcs12Archive::from_pkcs12(&bytes, password.unwrap_or_default())?;
     non_empty(store.certs.iter().map(|bag| bag.cert.as_der().to_vec().into()).collect())
+}
+
+/// As in Java, the store's digest is checked only if there is a password. The crate's `KeyStore`
+/// cannot leave that out, and encodes only ASCII passwords as Java does.
+fn jks_entries(bytes: &[u8], password: Option<&str>) -> Result<Vec<jks::Entry>, FileError> {
+    let (mut content, digest) = bytes.split_last_chunk::<20>().ok_or(FileError::Jks)?;
+    if let Some(password) = password {
+        let mut digest = &digest[..];
+        let mut check = Decoder::new(&mut digest);
+        for part in [&utf16(password), jks::common::WHITENER_MESSAGE, content] {
+            check.update_digest(part);
+        }
+        check.verify_digest().map_err(|_| FileError::StorePassword)?;
+    }
+    let mut decoder = Decoder::new(&mut content);
+    let mut entries = || -> jks::Result<_> {
+        let (_magic, version) = (decoder.read_u32()?, decoder.read_u32()?);
+        (0..decoder.read_u32()?).map(|_| Ok(decoder.read_entry(version)?.1)).collect()
+    };
+    entries().map_err(|_| FileError::Jks)
+}
+
+fn utf16(password: &str) -> Zeroizing<Vec<u8>> {
+    Zeroizing::new(password.encode_utf16().flat_map(u16::to_be_bytes).collect())
 }
 
 /// Why a file is of no use. The caller names the file and its setting.
@@ -78,7 +131,7 @@ pub(super) enum FileError {
     NoCertificate,
     #[error("it holds no private key")]
     NoKey,
-    #[error("the key is encrypted, and spark.ssl.rpc.privateKeyPassword is missing or wrong")]
+    #[error("the key is encrypted")]
     KeyPassword,
     #[error(
         "the key is encrypted in an unsupported way; convert it with \
@@ -86,13 +139,15 @@ pub(super) enum FileError {
     )]
     KeyScheme,
     #[error(
-        "it is a {0} store, and only PKCS#12 is supported; convert it with \
+        "it is a JCEKS store, which Spark cannot use for RPC either; convert it with \
          `keytool -importkeystore -srckeystore OLD -destkeystore NEW.p12 -deststoretype PKCS12`"
     )]
-    JavaStore(&'static str),
-    #[error("its password is missing or wrong")]
+    Jceks,
+    #[error("it is a JKS store that is damaged or cut short")]
+    Jks,
+    #[error("the store is locked")]
     StorePassword,
-    #[error("it is not a PKCS#12 store that opens with one password: {0}")]
+    #[error("it is not a PKCS#12 store that opens with one password, nor a JKS store: {0}")]
     Store(p12_keystore::error::Error),
 }
 
@@ -123,15 +178,13 @@ fn read_text(path: &str) -> Result<Zeroizing<String>, FileError> {
 
 fn read_store(path: &str) -> Result<Vec<u8>, FileError> {
     let bytes = fs::read(path)?;
-    match bytes.first_chunk().map(|magic| u32::from_be_bytes(*magic)) {
-        Some(0xFEED_FEED) => Err(FileError::JavaStore("JKS")),
-        Some(0xCECE_CECE) => Err(FileError::JavaStore("JCEKS")),
-        _ => Ok(bytes),
-    }
+    if bytes.starts_with(&JCEKS_MAGIC) { Err(FileError::Jceks) } else { Ok(bytes) }
 }
 
 fn non_empty<T>(certificates: Vec<T>) -> Result<Vec<T>, FileError> {
     if certificates.is_empty() { Err(FileError::NoCertificate) } else { Ok(certificates) }
 }
 
+const JKS_MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
+const JCEKS_MAGIC: [u8; 4] = [0xce; 4];
 const ENCRYPTED_LABEL: &str = "ENCRYPTED PRIVATE KEY";

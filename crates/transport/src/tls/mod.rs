@@ -11,16 +11,18 @@ mod settings;
 mod verify;
 
 use std::sync::Arc;
+use std::time::SystemTime;
 use std::{fmt, io};
 
+use parking_lot::RwLock;
 pub use rustls;
 use rustls::pki_types::ServerName;
 use rustls::{CertificateError, ClientConfig, ServerConfig};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
-use self::settings::{ENABLED, Settings};
-use crate::spark_conf::{ConfError, SparkConf};
+use self::settings::{ENABLED, PARENT_ENABLED, Settings};
+use crate::spark_conf::{ConfError, Side, SparkConf};
 
 /// The TLS settings of servers and clients.
 ///
@@ -28,8 +30,8 @@ use crate::spark_conf::{ConfError, SparkConf};
 /// |---|---|
 /// | `enabled` | Turns TLS on. |
 /// | `privateKey`, `privateKeyPassword`, `certChain` | A server's identity, as PEM. |
-/// | `keyStore`, `keyStorePassword` | Otherwise, its identity as PKCS#12. |
-/// | `trustStore`, `trustStorePassword` | What clients trust, as PKCS#12. |
+/// | `keyStore`, `keyStorePassword`, `keyPassword` | Otherwise, its identity as PKCS#12 or JKS. |
+/// | `trustStore`, `trustStorePassword` | What clients trust, as PKCS#12 or JKS. |
 /// | `protocol` | The oldest version allowed: `TLSv1.2`, the default, or `TLSv1.3`. |
 /// | `enabledAlgorithms` | Cipher suites by IANA name, separated by commas. |
 ///
@@ -41,9 +43,14 @@ use crate::spark_conf::{ConfError, SparkConf};
 /// Unlike Spark's, a client that has nothing to trust does not connect, unless
 /// `spark.emberwire.ssl.verifyCertificate` is `false`. Like Spark's, it checks no host name, unless
 /// `spark.emberwire.ssl.verifyHostName` is `true`.
+///
+/// Clones share their keys and certificates, so [`renew`](Self::renew) reaches a running server.
 #[derive(Clone)]
-pub struct TlsConf {
-    server: Option<Arc<ServerConfig>>,
+pub struct TlsConf(Arc<RwLock<Sides>>);
+
+#[derive(Clone, Default)]
+struct Sides {
+    server: Option<configs::Server>,
     client: Option<Arc<ClientConfig>>,
     /// Whether errors should point to Spark's keys.
     from_spark: bool,
@@ -59,39 +66,73 @@ impl TlsConf {
         if spark.boolean(ENABLED)? != Some(true) {
             return Ok(None);
         }
-        let settings = Settings(spark);
-        let conf = Self {
-            server: configs::server(&settings)?.map(Arc::new),
-            client: configs::client(&settings)?.map(Arc::new),
-            from_spark: true,
-        };
-        if conf.server.is_none() && conf.client.is_none() {
+        let settings = Settings { spark, inherits: true };
+        let (server, client) = (configs::server(&settings)?, configs::client(&settings)?);
+        if server.is_none() && client.is_none() {
             return Err(ConfError::new(ENABLED, format_args!("{NO_IDENTITY}; {NO_TRUST}")));
         }
-        Ok(Some(conf))
+        Ok(Some(Self::new(Sides { server, client: client.map(Arc::new), from_spark: true })))
+    }
+
+    /// Like [`from_spark`](Self::from_spark), but reads only the files of `side`, and inherits from
+    /// `spark.ssl.` only while `spark.ssl.enabled` is true, as Spark does.
+    ///
+    /// # Errors
+    ///
+    /// If a setting or a file that `side` needs is missing or cannot be used.
+    pub fn from_spark_for(side: Side, spark: &SparkConf) -> Result<Option<Self>, ConfError> {
+        if spark.boolean(ENABLED)? != Some(true) {
+            return Ok(None);
+        }
+        let settings = Settings { spark, inherits: spark.boolean(PARENT_ENABLED)? == Some(true) };
+        let mut sides = Sides { from_spark: true, ..Sides::default() };
+        if side != Side::Client {
+            let server = configs::server(&settings)?;
+            sides.server = Some(server.ok_or_else(|| settings.missing(NO_IDENTITY))?);
+        }
+        if side != Side::Server {
+            let client = configs::client(&settings)?;
+            sides.client = Some(client.ok_or_else(|| settings.missing(NO_TRUST))?.into());
+        }
+        Ok(Some(Self::new(sides)))
     }
 
     /// TLS for servers alone, exactly as `config` says.
     pub fn from_server_config(config: impl Into<Arc<ServerConfig>>) -> Self {
-        Self { server: Some(config.into()), client: None, from_spark: false }
+        Self::new(Sides::default()).with_server_config(config)
     }
 
     /// TLS for clients alone, exactly as `config` says. The server's name is the host of the
     /// address that is dialled.
     pub fn from_client_config(config: impl Into<Arc<ClientConfig>>) -> Self {
-        Self { server: None, client: Some(config.into()), from_spark: false }
+        Self::new(Sides::default()).with_client_config(config)
     }
 
-    /// Adds the servers' side, or replaces it.
+    /// Adds the servers' side, or replaces it. Earlier clones are left as they were.
     #[must_use]
     pub fn with_server_config(self, config: impl Into<Arc<ServerConfig>>) -> Self {
-        Self { server: Some(config.into()), from_spark: false, ..self }
+        let server = Some(configs::Server { config: config.into(), expiry: None });
+        Self::new(Sides { server, from_spark: false, ..self.sides() })
     }
 
-    /// Adds the clients' side, or replaces it.
+    /// Adds the clients' side, or replaces it. Earlier clones are left as they were.
     #[must_use]
     pub fn with_client_config(self, config: impl Into<Arc<ClientConfig>>) -> Self {
-        Self { client: Some(config.into()), from_spark: false, ..self }
+        Self::new(Sides { client: Some(config.into()), from_spark: false, ..self.sides() })
+    }
+
+    /// Makes this and all its clones use the keys and certificates of `newer` for later handshakes.
+    /// Open connections go on, and a side that `newer` lacks stays as it is.
+    pub fn renew(&self, newer: &Self) {
+        let newer = newer.sides();
+        let mut sides = self.0.write();
+        sides.server = newer.server.or(sides.server.take());
+        sides.client = newer.client.or(sides.client.take());
+    }
+
+    /// When the server's own certificate expires, if it was read from Spark's settings.
+    pub fn certificate_expiry(&self) -> Option<SystemTime> {
+        self.sides().server?.expiry
     }
 
     /// Checks that a server has an identity. Binding checks this too.
@@ -135,26 +176,37 @@ impl TlsConf {
         connector.connect(name, socket).await.map_err(|error| self.explain(error))
     }
 
+    fn new(sides: Sides) -> Self {
+        Self(Arc::new(RwLock::new(sides)))
+    }
+
+    fn sides(&self) -> Sides {
+        self.0.read().clone()
+    }
+
     fn acceptor(&self) -> Result<TlsAcceptor, ConfError> {
-        let reason = if self.from_spark { NO_IDENTITY } else { "a server needs a ServerConfig" };
-        self.server.clone().map(Into::into).ok_or_else(|| ConfError::new(ENABLED, reason))
+        let Sides { server, from_spark, .. } = self.sides();
+        let reason = if from_spark { NO_IDENTITY } else { "a server needs a ServerConfig" };
+        server.map(|server| server.config.into()).ok_or_else(|| ConfError::new(ENABLED, reason))
     }
 
     fn connector(&self) -> Result<TlsConnector, ConfError> {
-        let reason = if self.from_spark { NO_TRUST } else { "a client needs a ClientConfig" };
-        self.client.clone().map(Into::into).ok_or_else(|| ConfError::new(ENABLED, reason))
+        let Sides { client, from_spark, .. } = self.sides();
+        let reason = if from_spark { NO_TRUST } else { "a client needs a ClientConfig" };
+        client.map(Into::into).ok_or_else(|| ConfError::new(ENABLED, reason))
     }
 
     fn explain(&self, error: io::Error) -> io::Error {
-        if self.from_spark { with_advice(error) } else { error }
+        if self.sides().from_spark { with_advice(error) } else { error }
     }
 }
 
 impl fmt::Debug for TlsConf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Sides { server, client, .. } = self.sides();
         f.debug_struct("TlsConf")
-            .field("server", &self.server.is_some())
-            .field("client", &self.client.is_some())
+            .field("server", &server.is_some())
+            .field("client", &client.is_some())
             .finish_non_exhaustive()
     }
 }

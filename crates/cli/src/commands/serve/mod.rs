@@ -43,7 +43,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
-    let settings = args.conf.load()?;
+    let settings = args.conf.load_for(emberwire::Side::Server)?;
     let handler = FileServer::new(&args.dir, settings.transport(), args.allow_upload)
         .with_context(|| format!("cannot serve {}", args.dir.display()))
         .map_err(exit::usage)?;

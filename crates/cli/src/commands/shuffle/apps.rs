@@ -78,7 +78,7 @@ enum Action {
 pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let (Action::List { conf, .. } | Action::End { conf, .. } | Action::Secret { conf, .. }) =
         &args.action;
-    let conf = super::service_conf(&conf.load_or_spark_defaults()?)?;
+    let conf = conf.load_for_admin()?.service()?;
     let (admin, state_dir) = (AdminClient::for_service(&conf), conf.state_dir.display());
     let failed = || format!("cannot manage a shuffle service with its state in {state_dir}");
 

@@ -1,14 +1,11 @@
 //! The subcommands of the shuffle service.
 
 mod apps;
+mod check;
 mod fetch;
+mod reload;
 mod service;
 mod sockets;
-
-use emberwire::shuffle::ServiceConf;
-
-use crate::exit;
-use crate::settings::Settings;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -23,8 +20,4 @@ pub(crate) fn run(command: Command) -> anyhow::Result<()> {
         Command::ShuffleApps(args) => apps::run(args),
         Command::Fetch(args) => fetch::run(args),
     }
-}
-
-fn service_conf(settings: &Settings) -> anyhow::Result<ServiceConf> {
-    ServiceConf::from_spark(settings.spark(), std::env::var_os).map_err(exit::usage)
 }

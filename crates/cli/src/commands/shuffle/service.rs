@@ -13,16 +13,21 @@ use emberwire::{Address, TransportContext};
 use sd_notify::NotifyState;
 use tokio::time::sleep;
 
+use super::check;
+use super::reload::Reloader;
 use super::sockets::{Activated, Sockets, Wanted};
 use crate::exit;
 use crate::runtime::{self, ServerThreads, Signals};
+use crate::settings::keys::{DEFAULT_PORT, PORT};
 use crate::settings::{ConfArgs, Settings};
 
 /// Run Spark's external shuffle service
 ///
 /// With no --properties-file it reads spark-defaults.conf from $SPARK_CONF_DIR, else from
 /// $SPARK_HOME/conf. Executors may register directories below $SPARK_EXECUTOR_DIRS, else
-/// $SPARK_LOCAL_DIRS, else spark.local.dir, else /tmp.
+/// $SPARK_LOCAL_DIRS, else spark.local.dir, else /tmp. The -Dspark.* words of SPARK_SHUFFLE_OPTS,
+/// SPARK_WORKER_OPTS and SPARK_DAEMON_JAVA_OPTS win over the file. SIGHUP reloads the certificate,
+/// the secret and the log level.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   emberwire shuffle-service --properties-file /opt/spark/conf/spark-defaults.conf
@@ -60,23 +65,31 @@ pub(crate) struct Args {
     downgrade_state: bool,
 
     #[command(flatten)]
+    check: check::Args,
+
+    #[command(flatten)]
     conf: ConfArgs,
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<()> {
+    if args.check.check {
+        return check::run(&args.check, &args.conf.load_or_spark_defaults()?);
+    }
     if args.detach {
         return detach();
     }
     let activated = Activated::take();
     let settings = args.conf.load_or_spark_defaults()?;
-    let conf = super::service_conf(&settings)?;
+    let conf = settings.service()?;
     if args.downgrade_state {
         return downgrade_state(&conf);
     }
+    check::log_start(&settings, &conf);
     let threads = ServerThreads::start(&settings)?;
     let outcome = threads.block_on(async {
+        let reloader = Reloader::install(&args.conf, &settings)?;
         let (service, signals) = start(&args, &settings, conf, activated, &threads).await?;
-        serve(&args, service, signals).await;
+        serve(&args, service, signals, reloader).await;
         Ok(())
     });
     // A read from a failing disk may never return.
@@ -141,7 +154,7 @@ fn context(service: &ShuffleService, settings: &Settings) -> anyhow::Result<Tran
 }
 
 /// Serves until a signal or a successor comes, and then winds down.
-async fn serve(args: &Args, service: ShuffleService, mut signals: Signals) {
+async fn serve(args: &Args, service: ShuffleService, mut signals: Signals, reloader: Reloader<'_>) {
     let grace = Duration::from_secs(args.grace.into());
     tokio::select! {
         biased;
@@ -160,6 +173,7 @@ async fn serve(args: &Args, service: ShuffleService, mut signals: Signals) {
             notify(&[NotifyState::Stopping]);
             stop(signal, service.shutdown(grace), grace + TIME_TO_CLOSE, signals).await;
         }
+        never = reloader.run(&service) => match never {},
     }
 }
 
@@ -212,7 +226,5 @@ fn downgrade_state(conf: &ServiceConf) -> anyhow::Result<()> {
         .context("cannot write to standard output")
 }
 
-const PORT: &str = "spark.shuffle.service.port";
-const DEFAULT_PORT: u16 = 7337;
 /// For closing the store after the grace. A store that is cut off loses nothing that it held.
 const TIME_TO_CLOSE: Duration = Duration::from_millis(500);

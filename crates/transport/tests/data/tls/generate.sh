@@ -2,7 +2,7 @@
 # Makes the keys and stores of tests/tls.rs with the tools that operators use. They protect nothing.
 set -eu
 cd "$(dirname "$0")"
-rm -f ./*.pem ./*.p12 ./*.jks
+rm -f ./*.pem ./*.p12 ./*.jks ./*.jceks
 
 certificate() {
     name=$1
@@ -34,5 +34,12 @@ java() { keytool "$@" -storepass store-password -noprompt; }
 java -importcert -file root.pem -keystore trust.p12
 java -importcert -file root.pem -keystore trust.jks -storetype JKS
 java -genkeypair -keyalg RSA -keysize 2048 -validity 36500 -dname CN=keytool -keystore keytool.p12
+keytool -importkeystore -srckeystore openssl.p12 -srcstorepass store-password -srcalias 1 \
+    -destkeystore key.jks -deststoretype JKS -deststorepass store-password -destkeypass key-password
+LC_ALL=C.UTF-8 keytool -importkeystore -srckeystore openssl.p12 -srcstorepass store-password \
+    -srcalias 1 -destkeystore accents.jks -deststoretype JKS -deststorepass größe-€ -destkeypass größe-€
+java -importcert -file root.pem -keystore trust.jceks -storetype JCEKS
+
+openssl req -x509 -newkey rsa:1024 -nodes -days 36500 -subj /CN=weak -keyout weak-key.pem -out weak.pem
 
 rm root-key.pem issuer-key.pem issuer.pem leaf.pem
