@@ -14,6 +14,8 @@ pub enum ChecksumAlgorithm {
 }
 
 impl ChecksumAlgorithm {
+    pub(crate) const ALL: [Self; 3] = [Self::Adler32, Self::Crc32, Self::Crc32c];
+
     /// Spark's name for it, which also ends the names of checksum files.
     pub fn name(self) -> &'static str {
         match self {
@@ -25,7 +27,7 @@ impl ChecksumAlgorithm {
 
     /// The algorithm with exactly this [`name`](Self::name).
     pub fn from_name(name: &str) -> Option<Self> {
-        [Self::Adler32, Self::Crc32, Self::Crc32c].into_iter().find(|known| known.name() == name)
+        Self::ALL.into_iter().find(|known| known.name() == name)
     }
 
     /// The checksum of all that `reader` gives.
@@ -34,7 +36,7 @@ impl ChecksumAlgorithm {
     ///
     /// If reading fails.
     pub fn checksum(self, mut reader: impl Read) -> io::Result<u32> {
-        let mut sum = u32::from(self == Self::Adler32);
+        let mut sum = self.of_nothing();
         let mut piece = vec![0; 64 << 10];
         loop {
             match reader.read(&mut piece) {
@@ -46,7 +48,11 @@ impl ChecksumAlgorithm {
         }
     }
 
-    fn extend(self, sum: u32, bytes: &[u8]) -> u32 {
+    pub(crate) fn of_nothing(self) -> u32 {
+        u32::from(self == Self::Adler32)
+    }
+
+    pub(crate) fn extend(self, sum: u32, bytes: &[u8]) -> u32 {
         match self {
             Self::Adler32 => {
                 let mut hasher = adler2::Adler32::from_checksum(sum);

@@ -1,5 +1,7 @@
 use std::path::{Path, PathBuf};
 
+use crate::layout;
+
 /// Where an executor keeps its files: what it tells the service when it registers.
 ///
 /// ```
@@ -37,21 +39,8 @@ impl ExecutorShuffleInfo {
         self.path_among(&self.local_dirs, file_name)
     }
 
-    /// Like [`path`](Self::path), with `dirs` standing in for the local directories: their
-    /// resolved forms, say, or the places where a container mounts them.
+    /// Like [`path`](Self::path), with `dirs` standing in for the local directories.
     pub fn path_among(&self, dirs: &[impl AsRef<Path>], name: &str) -> Option<PathBuf> {
-        if matches!(name, "" | "." | "..") || name.contains(['/', '\\', '\0']) {
-            return None;
-        }
-        let hash = name_hash(name);
-        let sub_dirs = usize::try_from(self.sub_dirs_per_local_dir).ok()?;
-        let sub_dir = hash.checked_div(dirs.len())?.checked_rem(sub_dirs)?;
-        Some(dirs[hash % dirs.len()].as_ref().join(format!("{sub_dir:02x}/{name}")))
+        layout::path(dirs, self.sub_dirs_per_local_dir, name)
     }
-}
-
-/// The magnitude of Java's `String.hashCode`; 0 for the one hash that has none.
-fn name_hash(name: &str) -> usize {
-    let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
-    name.encode_utf16().fold(0, step).checked_abs().unwrap_or(0) as usize
 }

@@ -1,9 +1,11 @@
 use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use emberwire_transport::{ConfError, SparkConf};
 
-/// The settings of a [`BlockClient`](super::BlockClient).
+/// The settings of a [`BlockClient`](crate::BlockClient) or a
+/// [`BlockFetcher`](crate::BlockFetcher).
 ///
 /// The number of retries and the pause between them are those of its context's
 /// [`TransportConf`](emberwire_transport::TransportConf).
@@ -16,12 +18,21 @@ pub struct ClientConf {
     /// Whether a fetch is retried after its handshake timed out.
     /// `spark.shuffle.sasl.enableRetries`; false.
     pub retry_handshake_timeouts: bool,
-    /// How many blocks one fetch asks for ahead of its consumer.
+    /// How many blocks one fetch, or one fetcher, asks one service for ahead of its consumer.
     /// `spark.reducer.maxBlocksInFlightPerAddress`; 256.
     pub max_blocks_in_flight: usize,
-    /// How many bytes those may be, judging by the largest block so far. One block is always
-    /// allowed. `spark.reducer.maxSizeInFlight`; 48 MiB.
+    /// How many bytes it asks for ahead, of all services together. A fetcher is told the sizes. A
+    /// fetch judges by the largest block so far, and is always allowed one block.
+    /// `spark.reducer.maxSizeInFlight`; 48 MiB.
     pub max_bytes_in_flight: u64,
+    /// How many requests a fetcher has open, at all services together.
+    /// `spark.reducer.maxReqsInFlight`; 1,024.
+    pub max_requests_in_flight: usize,
+    /// A fetcher writes a block to disk if it is larger than this, or than `max_bytes_in_flight`.
+    /// `spark.network.maxRemoteBlockSizeFetchToMem`; 200 MiB.
+    pub max_block_in_memory: u64,
+    /// Where it writes them. The system's temporary directory.
+    pub spill_dir: PathBuf,
     /// How often a registration is tried. `spark.shuffle.registration.maxAttempts`; 3.
     pub registration_attempts: u32,
     /// How long each try waits for the answer. `spark.shuffle.registration.timeout`; 5 s.
@@ -35,6 +46,9 @@ impl Default for ClientConf {
             retry_handshake_timeouts: false,
             max_blocks_in_flight: 256,
             max_bytes_in_flight: 48 << 20,
+            max_requests_in_flight: 1024,
+            max_block_in_memory: 200 << 20,
+            spill_dir: std::env::temp_dir(),
             registration_attempts: 3,
             registration_timeout: Duration::from_secs(5),
         }
@@ -63,6 +77,11 @@ impl ClientConf {
                 .map_or(d.max_blocks_in_flight, NonZeroUsize::get),
             max_bytes_in_flight: mebibytes(spark, "spark.reducer.maxSizeInFlight")?
                 .unwrap_or(d.max_bytes_in_flight),
+            max_requests_in_flight: (spark.integer("spark.reducer.maxReqsInFlight")?)
+                .map_or(d.max_requests_in_flight, NonZeroUsize::get),
+            max_block_in_memory: (spark.size("spark.network.maxRemoteBlockSizeFetchToMem")?)
+                .unwrap_or(d.max_block_in_memory),
+            spill_dir: d.spill_dir,
             registration_attempts: (spark.integer("spark.shuffle.registration.maxAttempts")?)
                 .map_or(d.registration_attempts, NonZeroU32::get),
             registration_timeout: milliseconds(spark, "spark.shuffle.registration.timeout")?

@@ -6,7 +6,7 @@ use emberwire_transport::Error;
 
 use crate::BlockId;
 
-/// Why a call of a [`BlockClient`](super::BlockClient) failed, after any retries.
+/// Why a call of a [`BlockClient`](crate::BlockClient) failed, after any retries.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ClientError {
@@ -47,6 +47,9 @@ pub enum ClientError {
         /// What the system said.
         cause: io::Error,
     },
+    /// The fetch was begun on a runtime that has shut down since.
+    #[error("the runtime that ran the fetch has shut down")]
+    Interrupted,
 }
 
 impl ClientError {

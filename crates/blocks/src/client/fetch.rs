@@ -1,31 +1,34 @@
-//! Fetching blocks to memory and to files.
+//! Fetching blocks to memory.
 
-use std::fs::Permissions;
-use std::io;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use emberwire_transport::Body;
-use tokio::io::{AsyncWriteExt, BufWriter};
+use futures_core::{FusedStream, Stream};
 
+use super::error::ClientError;
 use super::pipeline::Pipeline;
-use super::{BlockClient, ClientError};
+use super::remote::Remote;
 use crate::BlockId;
 
-/// Blocks on their way to memory, from [`BlockClient::fetch`].
+/// Blocks on their way to memory, from [`BlockClient::fetch`](crate::BlockClient::fetch).
 ///
-/// More are asked for only as [`next`](Self::next) is called. Dropping this abandons the rest: the
-/// service forgets them when the connection closes.
+/// Take them with [`next`](Self::next), or as a [`Stream`], which ends after its first error. More
+/// are asked for only as they are taken. If this is dropped, those that were asked for still
+/// arrive and are thrown away, which leaves nothing open at the service.
 #[derive(Debug)]
 #[must_use = "nothing is fetched until `next` is called"]
-pub struct Fetch(Pipeline<Bytes>);
+pub struct Fetch {
+    pipeline: Pipeline<Bytes>,
+    /// Whether the last thing given was an error.
+    failed: bool,
+}
 
 impl Fetch {
-    pub(super) fn new(client: &BlockClient, exec_id: &str, blocks: Vec<BlockId>) -> Self {
-        Self(Pipeline::new(client, exec_id, blocks, |connection, stream_id, index| {
-            connection.fetch_chunk(stream_id, index)
-        }))
+    pub(super) fn new(remote: Arc<Remote>, exec_id: &str, blocks: Vec<BlockId>) -> Self {
+        Self { pipeline: Pipeline::new(remote, exec_id, blocks, 4), failed: false }
     }
 
     /// The next block, in the order in which they were named, or `None` after the last.
@@ -40,68 +43,41 @@ impl Fetch {
     ///
     /// No block is lost if the future is dropped.
     pub async fn next(&mut self) -> Result<Option<(BlockId, Bytes)>, ClientError> {
-        while let Some(&id) = self.remaining().first() {
-            match self.0.next().await {
-                Ok(block) => {
-                    self.0.received(block.len() as u64);
-                    return Ok(Some((id, block)));
-                }
-                Err(error) => self.0.failed(error)?,
-            }
-        }
-        Ok(None)
+        self.failed = false;
+        poll_fn(|cx| Pin::new(&mut *self).poll_next(cx)).await.transpose()
     }
 
-    /// The blocks that [`next`](Self::next) has not given yet.
+    /// The blocks that have not been given yet.
     pub fn remaining(&self) -> &[BlockId] {
-        self.0.remaining()
+        self.pipeline.remaining()
     }
 }
 
-pub(super) async fn to_files(
-    client: &BlockClient,
-    exec_id: &str,
-    blocks: Vec<BlockId>,
-    dir: &Path,
-    mut on_stored: impl FnMut(BlockId, u64),
-) -> Result<(), ClientError> {
-    let mut pipeline = Pipeline::new(client, exec_id, blocks, |connection, stream_id, index| {
-        connection.stream(format!("{stream_id}_{index}"))
-    });
-    while let Some(&id) = pipeline.remaining().first() {
-        match async { store(pipeline.next().await?, dir, id).await }.await {
-            Ok(len) => {
-                pipeline.received(len);
-                on_stored(id, len);
+impl Stream for Fetch {
+    type Item = Result<(BlockId, Bytes), ClientError>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        while !self.is_terminated() {
+            let id = self.remaining()[0];
+            match ready!(self.pipeline.poll_next(cx)) {
+                Ok(block) => {
+                    self.pipeline.received(block.len() as u64);
+                    return Poll::Ready(Some(Ok((id, block))));
+                }
+                Err(error) => {
+                    if let Err(error) = self.pipeline.failed(error) {
+                        self.failed = true;
+                        return Poll::Ready(Some(Err(error)));
+                    }
+                }
             }
-            Err(error) => pipeline.failed(error)?,
         }
+        Poll::Ready(None)
     }
-    Ok(())
 }
 
-async fn store(mut body: Body, dir: &Path, id: BlockId) -> Result<u64, ClientError> {
-    let path = dir.join(id.to_string());
-    let failed = |cause| ClientError::File { path: path.clone(), cause };
-
-    let dir = dir.to_owned();
-    // The usual permissions of a new file, which the umask then narrows.
-    let create =
-        || tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(dir);
-    let (file, draft) = blocking(create).await.map_err(failed)?.into_parts();
-    let mut file = BufWriter::with_capacity(256 << 10, tokio::fs::File::from_std(file));
-    while let Some(piece) = body.next_piece().await? {
-        file.write_all(&piece).await.map_err(failed)?;
+impl FusedStream for Fetch {
+    fn is_terminated(&self) -> bool {
+        self.failed || self.remaining().is_empty()
     }
-    file.flush().await.map_err(failed)?;
-
-    let target = path.clone();
-    blocking(|| Ok(draft.persist(target)?)).await.map_err(failed)?;
-    Ok(body.len())
-}
-
-async fn blocking<T: Send + 'static>(
-    operation: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> io::Result<T> {
-    tokio::task::spawn_blocking(operation).await?
 }

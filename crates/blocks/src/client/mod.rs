@@ -3,27 +3,27 @@
 mod conf;
 mod error;
 mod fetch;
+pub(crate) mod files;
 mod pipeline;
-mod request;
+pub(crate) mod remote;
+pub(crate) mod request;
+pub(crate) mod stream;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
-use bytes::Bytes;
+use emberwire_protocol::Encodable;
 use emberwire_protocol::shuffle::{
     BlocksRemoved, CorruptionCause, DiagnoseCorruption, GetLocalDirsForExecutors,
     LocalDirsForExecutors, RegisterExecutor, RemoveBlocks,
 };
-use emberwire_protocol::{Decodable, Encodable};
-use emberwire_transport::{
-    Address, Error, TransportClient, TransportClientFactory, TransportContext,
-};
+use emberwire_transport::{Address, Error, TransportContext};
 
 pub use self::conf::ClientConf;
 pub use self::error::ClientError;
 pub use self::fetch::Fetch;
+use self::remote::Remote;
 use crate::{BlockId, ChecksumAlgorithm, Diagnosis, ExecutorShuffleInfo};
 
 /// One application's client of one shuffle service, be it emberwire's or Spark's.
@@ -32,31 +32,20 @@ use crate::{BlockId, ChecksumAlgorithm, Diagnosis, ExecutorShuffleInfo};
 /// connections. Dropping the future of a call is safe, though the service may still carry it out.
 #[derive(Clone, Debug)]
 pub struct BlockClient {
-    factory: TransportClientFactory,
-    address: Address,
-    app_id: Arc<str>,
-    conf: ClientConf,
-    max_retries: u32,
-    retry_wait: Duration,
+    remote: Arc<Remote>,
 }
 
 impl BlockClient {
     /// A client of the service at `address`. If `context` authenticates, it must do so as `app_id`.
     pub fn new(context: &TransportContext, address: Address, app_id: &str) -> Self {
-        Self {
-            factory: context.client_factory(),
-            address,
-            app_id: app_id.into(),
-            conf: ClientConf::default(),
-            max_retries: context.conf().max_retries(),
-            retry_wait: context.conf().retry_wait(),
-        }
+        Self { remote: Arc::new(Remote::new(context, address, app_id)) }
     }
 
     /// Replaces the default settings.
     #[must_use]
-    pub fn with_conf(self, conf: ClientConf) -> Self {
-        Self { conf, ..self }
+    pub fn with_conf(mut self, conf: ClientConf) -> Self {
+        Arc::make_mut(&mut self.remote).conf = conf;
+        self
     }
 
     /// Tells the service where an executor keeps its files.
@@ -71,17 +60,17 @@ impl BlockClient {
         info: &ExecutorShuffleInfo,
     ) -> Result<(), ClientError> {
         let request = RegisterExecutor {
-            app_id: self.app_id.to_string(),
+            app_id: self.remote.app_id.to_string(),
             exec_id: exec_id.into(),
             local_dirs: info.local_dirs.clone(),
             sub_dirs_per_local_dir: info.sub_dirs_per_local_dir,
             shuffle_manager: info.shuffle_manager.clone(),
         };
-        for attempt in 1..self.conf.registration_attempts {
+        for attempt in 1..self.remote.conf.registration_attempts {
             match self.try_to_register(&request).await {
                 Err(error) if error.transport_error().is_none_or(Error::is_retryable) => {
                     tracing::warn!(%error, attempt, "retrying a registration");
-                    tokio::time::sleep(self.retry_wait).await;
+                    tokio::time::sleep(self.remote.retry_wait).await;
                 }
                 result => return result,
             }
@@ -95,7 +84,7 @@ impl BlockClient {
     /// and at most `spark.shuffle.io.maxRetries` times in all. A failure that the service sends is
     /// final. A block of 2 GiB or more can only be fetched [to a file](Self::fetch_to_files).
     pub fn fetch(&self, exec_id: &str, blocks: impl IntoIterator<Item = BlockId>) -> Fetch {
-        Fetch::new(self, exec_id, blocks.into_iter().collect())
+        Fetch::new(self.remote.clone(), exec_id, blocks.into_iter().collect())
     }
 
     /// Like [`fetch`](Self::fetch), but each block goes to a file in `dir` that is named after it,
@@ -113,7 +102,8 @@ impl BlockClient {
         dir: &Path,
         on_stored: impl FnMut(BlockId, u64),
     ) -> Result<(), ClientError> {
-        fetch::to_files(self, exec_id, blocks.into_iter().collect(), dir, on_stored).await
+        files::fetch(self.remote.clone(), exec_id, blocks.into_iter().collect(), dir, on_stored)
+            .await
     }
 
     /// Deletes files of an executor, such as `rdd_7_0` or `shuffle_0_17_0.data`, and counts those
@@ -128,9 +118,12 @@ impl BlockClient {
         file_names: impl IntoIterator<Item = impl Into<String>>,
     ) -> Result<usize, ClientError> {
         let block_ids = file_names.into_iter().map(Into::into).collect();
-        let request =
-            RemoveBlocks { app_id: self.app_id.to_string(), exec_id: exec_id.into(), block_ids };
-        let BlocksRemoved { num_removed_blocks: count } = self.call(request).await?;
+        let request = RemoveBlocks {
+            app_id: self.remote.app_id.to_string(),
+            exec_id: exec_id.into(),
+            block_ids,
+        };
+        let BlocksRemoved { num_removed_blocks: count } = self.remote.call(request).await?;
         count
             .try_into()
             .map_err(|_| ClientError::bad_answer(format!("{count} blocks were removed")))
@@ -146,8 +139,8 @@ impl BlockClient {
         exec_ids: impl IntoIterator<Item = impl Into<String>>,
     ) -> Result<BTreeMap<String, Vec<String>>, ClientError> {
         let exec_ids = exec_ids.into_iter().map(Into::into).collect();
-        let request = GetLocalDirsForExecutors { app_id: self.app_id.to_string(), exec_ids };
-        dirs_by_executor(self.call(request).await?)
+        let request = GetLocalDirsForExecutors { app_id: self.remote.app_id.to_string(), exec_ids };
+        dirs_by_executor(self.remote.call(request).await?)
             .ok_or_else(|| ClientError::bad_answer("its counts do not match its directories"))
     }
 
@@ -170,7 +163,7 @@ impl BlockClient {
             return Ok(Diagnosis::UnknownIssue);
         };
         let request = DiagnoseCorruption {
-            app_id: self.app_id.to_string(),
+            app_id: self.remote.app_id.to_string(),
             exec_id: exec_id.into(),
             shuffle_id,
             map_id,
@@ -178,30 +171,17 @@ impl BlockClient {
             checksum: checksum.into(),
             algorithm: algorithm.name().into(),
         };
-        let CorruptionCause { cause } = self.call(request).await?;
+        let CorruptionCause { cause } = self.remote.call(request).await?;
         Ok(Diagnosis::from_code(cause))
     }
 
     async fn try_to_register(&self, request: &RegisterExecutor) -> Result<(), ClientError> {
-        let limit = self.conf.registration_timeout;
+        let limit = self.remote.conf.registration_timeout;
         let answer =
-            tokio::time::timeout(limit, self.connect().await?.send_rpc(request.to_bytes()));
+            tokio::time::timeout(limit, self.remote.connect().await?.send_rpc(request.to_bytes()));
         answer.await.map_err(|_| ClientError::RegistrationTimedOut { timeout: limit })??;
         Ok(())
     }
-
-    async fn call<T: Decodable>(&self, request: impl Encodable) -> Result<T, ClientError> {
-        let request = request.to_bytes();
-        decode(self.connect().await?.send_rpc(request).await?)
-    }
-
-    async fn connect(&self) -> Result<TransportClient, Error> {
-        self.factory.client(&self.address).await
-    }
-}
-
-fn decode<T: Decodable>(mut answer: Bytes) -> Result<T, ClientError> {
-    T::decode(&mut answer).map_err(ClientError::bad_answer)
 }
 
 fn dirs_by_executor(answer: LocalDirsForExecutors) -> Option<BTreeMap<String, Vec<String>>> {

@@ -1,60 +1,63 @@
 //! Asking for blocks ahead of their consumer, and asking again after a lost connection.
 
 use std::collections::VecDeque;
-use std::ops::Range;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
-use emberwire_protocol::shuffle::StreamHandle;
-use emberwire_transport::{Call, ErrorKind, TransportClient};
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::time::{Instant, timeout};
 
-use super::{BlockClient, ClientError, decode, request};
+use super::error::ClientError;
+use super::remote::Remote;
+use super::request;
+use super::stream::{BlockStream, Delivery};
 use crate::BlockId;
 
-/// Starts the request for one chunk of a stream.
-pub(super) type Ask<T> = fn(&TransportClient, i64, i32) -> Call<T>;
-
-/// One fetch. `T` is how a block arrives: whole, or as a body that is still to be read.
+/// One fetch, whose blocks are given in order.
 ///
-/// After each [`next`](Self::next), call [`received`](Self::received) or [`failed`](Self::failed).
+/// After each block or error, call [`received`](Self::received) or [`failed`](Self::failed).
 #[derive(Debug)]
 pub(super) struct Pipeline<T> {
-    client: BlockClient,
-    exec_id: String,
+    remote: Arc<Remote>,
+    exec_id: Arc<str>,
     blocks: Vec<BlockId>,
-    ask: Ask<T>,
+    max_streams: usize,
+    /// Oldest first. Together they hold `blocks[received..asked]`.
+    streams: VecDeque<Answers<T>>,
     received: usize,
+    asked: usize,
     largest: u64,
-    stream: Option<Stream<T>>,
     retries: u32,
-    retry_at: Option<Instant>,
+    failed_at: Option<Instant>,
 }
 
 #[derive(Debug)]
-struct Stream<T> {
-    connection: TransportClient,
-    id: i64,
-    unasked: Range<i32>,
-    in_flight: VecDeque<Call<T>>,
+struct Answers<T> {
+    receiver: UnboundedReceiver<Result<T, ClientError>>,
+    /// One past the position of the stream's last block.
+    end: usize,
 }
 
-impl<T> Pipeline<T> {
+impl<T: Delivery> Pipeline<T> {
+    /// The window is spread over about `max_streams` streams, so that one opens while others flow.
     pub(super) fn new(
-        client: &BlockClient,
+        remote: Arc<Remote>,
         exec_id: &str,
         blocks: Vec<BlockId>,
-        ask: Ask<T>,
+        max_streams: usize,
     ) -> Self {
-        let (client, exec_id) = (client.clone(), exec_id.into());
         Self {
-            client,
-            exec_id,
+            remote,
+            exec_id: exec_id.into(),
             blocks,
-            ask,
+            max_streams,
+            streams: VecDeque::new(),
             received: 0,
+            asked: 0,
             largest: 0,
-            stream: None,
             retries: 0,
-            retry_at: None,
+            failed_at: None,
         }
     }
 
@@ -62,68 +65,74 @@ impl<T> Pipeline<T> {
         &self.blocks[self.received..]
     }
 
-    /// The first of the remaining blocks, of which there must be one. Cancel safe.
-    pub(super) async fn next(&mut self) -> Result<T, ClientError> {
-        let window = self.window();
-        let stream = match &mut self.stream {
-            Some(stream) if !stream.in_flight.is_empty() || !stream.unasked.is_empty() => stream,
-            _ => {
-                let stream = self.open().await?;
-                self.stream.insert(stream)
-            }
-        };
-        // Waiting until half are in lets many requests share a write.
-        if stream.in_flight.len() <= window / 2 {
-            let indexes = stream.unasked.by_ref().take(window - stream.in_flight.len());
-            let ask = |index| (self.ask)(&stream.connection, stream.id, index);
-            stream.in_flight.extend(indexes.map(ask));
-        }
-        let block = (&mut stream.in_flight[0]).await;
-        stream.in_flight.pop_front();
-        Ok(block?)
+    /// The first of the remaining blocks, of which there must be one.
+    pub(super) fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<T, ClientError>> {
+        self.fill_window();
+        let answer = ready!(self.streams[0].receiver.poll_recv(cx));
+        Poll::Ready(answer.unwrap_or(Err(ClientError::Interrupted)))
     }
 
     pub(super) fn received(&mut self, len: u64) {
         self.received += 1;
         self.largest = self.largest.max(len);
+        self.streams.pop_front_if(|stream| stream.end == self.received);
     }
 
     /// Arranges a retry if Spark would make one, and otherwise gives the error back.
     pub(super) fn failed(&mut self, error: ClientError) -> Result<(), ClientError> {
-        // This drops the calls in flight, so late answers are thrown away.
-        self.stream = None;
+        // Late answers are thrown away.
+        self.streams.clear();
+        self.asked = self.received;
         let ClientError::Request(cause) = error else { return Err(error) };
-        let retryable = match cause.kind() {
-            ErrorKind::HandshakeTimedOut => self.client.conf.retry_handshake_timeouts,
-            _ => cause.is_retryable(),
-        };
-        if !retryable || self.retries >= self.client.max_retries {
+        if !self.remote.may_retry(&cause) || self.retries >= self.remote.max_retries {
             return Err(ClientError::Block { id: self.blocks[self.received], cause });
         }
         self.retries += 1;
-        self.retry_at = Instant::now().checked_add(self.client.retry_wait);
+        self.failed_at = Some(Instant::now());
         let (blocks, retry) = (self.remaining().len(), self.retries);
         tracing::warn!(error = %cause, blocks, retry, "retrying a fetch");
         Ok(())
     }
 
-    async fn open(&self) -> Result<Stream<T>, ClientError> {
-        if let Some(at) = self.retry_at.filter(|at| *at > Instant::now()) {
-            sleep_until(at).await;
+    fn fill_window(&mut self) {
+        let window = self.window();
+        let share = window.div_ceil(self.max_streams);
+        while self.asked < self.blocks.len()
+            && self.streams.len() < self.max_streams
+            && self.asked - self.received + share <= window
+        {
+            let unasked = &self.blocks[self.asked..];
+            let blocks = unasked[..request::fit(unasked.iter().copied().take(share))].to_vec();
+            self.asked += blocks.len();
+            self.streams.push_back(Answers { receiver: self.start(blocks), end: self.asked });
         }
-        let (request, count) = request::open(&self.client, &self.exec_id, self.remaining());
-        let connection = self.client.connect().await?;
-        let StreamHandle { stream_id, num_chunks } = decode(connection.send_rpc(request).await?)?;
-        if usize::try_from(num_chunks) != Ok(count) {
-            return Err(ClientError::bad_answer(format!("{num_chunks} chunks for {count} blocks")));
-        }
-        Ok(Stream { connection, id: stream_id, unasked: 0..num_chunks, in_flight: VecDeque::new() })
+    }
+
+    fn start(&self, blocks: Vec<BlockId>) -> UnboundedReceiver<Result<T, ClientError>> {
+        let (remote, exec_id) = (self.remote.clone(), self.exec_id.clone());
+        let pause = (self.failed_at)
+            .map_or(Duration::ZERO, |at| remote.retry_wait.saturating_sub(at.elapsed()));
+        let (answers, receiver) = unbounded_channel();
+        tokio::spawn(async move {
+            if !pause.is_zero() {
+                let _ = timeout(pause, answers.closed()).await;
+            }
+            match BlockStream::open(&remote, &exec_id, &blocks, || answers.is_closed()).await {
+                Ok(mut stream) => {
+                    while let Some(answer) = stream.next().await {
+                        let _ = answers.send(answer.map_err(ClientError::from));
+                    }
+                }
+                Err(error) => drop(answers.send(Err(error))),
+            }
+        });
+        receiver
     }
 
     /// How many blocks may be in flight. Their sizes are not known before they arrive, so it
     /// starts at one, and grows with the number that have been seen.
     fn window(&self) -> usize {
-        let conf = &self.client.conf;
+        let conf = &self.remote.conf;
         let by_size = usize::try_from(conf.max_bytes_in_flight / self.largest.max(1));
         let by_count = conf.max_blocks_in_flight.min(self.received.saturating_mul(16));
         by_count.min(by_size.unwrap_or(usize::MAX)).max(1)

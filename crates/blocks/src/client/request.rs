@@ -4,30 +4,30 @@ use bytes::Bytes;
 use emberwire_protocol::Encodable;
 use emberwire_protocol::shuffle::{FetchShuffleBlocks, OpenBlocks};
 
-use super::BlockClient;
+use super::remote::Remote;
 use crate::BlockId;
 
 /// Keeps a request at a few MiB.
 const MAX_BLOCKS: usize = 1 << 16;
 
-/// A request for as many of the first blocks as one stream can hold, and their number.
+/// How many of the first blocks one request can name.
+pub(crate) fn fit(blocks: impl Iterator<Item = BlockId>) -> usize {
+    let mut kinds = blocks.take(MAX_BLOCKS).map(kind).peekable();
+    let first = kinds.peek().copied();
+    kinds.take_while(|kind| Some(*kind) == first).count()
+}
+
+/// The request for blocks that [`fit`].
 ///
 /// Only neighbours are grouped, so chunks come in the caller's order.
-pub(super) fn open(client: &BlockClient, exec_id: &str, blocks: &[BlockId]) -> (Bytes, usize) {
-    let kind = |id: &BlockId| match *id {
-        BlockId::Shuffle { shuffle_id, .. } => Some((shuffle_id, false)),
-        BlockId::ShuffleBatch { shuffle_id, .. } => Some((shuffle_id, true)),
-        BlockId::Rdd { .. } => None,
-    };
-    let first = blocks.first().and_then(kind);
-    let count = blocks.iter().take(MAX_BLOCKS).take_while(|id| kind(id) == first).count();
-    let (app_id, exec_id, blocks) = (client.app_id.to_string(), exec_id.into(), &blocks[..count]);
-
+pub(super) fn encode(remote: &Remote, exec_id: &str, blocks: &[BlockId]) -> Bytes {
+    let (app_id, exec_id) = (remote.app_id.to_string(), exec_id.into());
+    let first = blocks.first().copied().and_then(kind);
     let Some((shuffle_id, batch)) =
-        first.filter(|(_, batch)| *batch || !client.conf.use_old_fetch_protocol)
+        first.filter(|(_, batch)| *batch || !remote.conf.use_old_fetch_protocol)
     else {
         let block_ids = blocks.iter().map(BlockId::to_string).collect();
-        return (OpenBlocks { app_id, exec_id, block_ids }.to_bytes(), count);
+        return OpenBlocks { app_id, exec_id, block_ids }.to_bytes();
     };
     let (mut map_ids, mut reduce_ids) = (Vec::new(), Vec::<Vec<i32>>::new());
     for id in blocks {
@@ -56,5 +56,14 @@ pub(super) fn open(client: &BlockClient, exec_id: &str, blocks: &[BlockId]) -> (
         reduce_ids,
         batch_fetch_enabled: batch,
     };
-    (request.to_bytes(), count)
+    request.to_bytes()
+}
+
+/// The shuffle, and whether the block is a batch; `None` for a block that is a file.
+fn kind(id: BlockId) -> Option<(i32, bool)> {
+    match id {
+        BlockId::Shuffle { shuffle_id, .. } => Some((shuffle_id, false)),
+        BlockId::ShuffleBatch { shuffle_id, .. } => Some((shuffle_id, true)),
+        BlockId::Rdd { .. } => None,
+    }
 }

@@ -1,4 +1,5 @@
-//! The client's retries and its window, against a scripted service.
+//! The client's retries and its window, against a scripted service, and the streams that it
+//! leaves at a real one.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -107,7 +108,7 @@ fn close_at_every_third(n: usize, map: i64) -> Result<Payload, HandlerError> {
 async fn a_retry_asks_only_for_what_is_missing() {
     let (service, client, _server) = scripted(close_at_every_third, 1).await;
     assert_eq!(fetch_all(&client, maps(5)).await.unwrap(), ["0", "1", "2", "3", "4"]);
-    assert_eq!(*service.streams.lock(), [vec![0, 1, 2, 3, 4], vec![2, 3, 4], vec![4]]);
+    assert_eq!(*service.streams.lock(), [[0], [1], [2], [2], [3], [4], [4]]);
 }
 
 #[tokio::test]
@@ -118,7 +119,7 @@ async fn retries_are_counted_for_the_whole_fetch_and_leave_no_partial_files() {
     assert!(
         matches!(&error, ClientError::Block { id, cause, .. } if *id == block_id(8, 0) && cause.is_retryable())
     );
-    assert_eq!(service.streams.lock().len(), 4);
+    assert_eq!(*service.chunks.lock(), 8 + 4);
     assert_eq!(std::fs::read_dir(dir.path()).unwrap().count(), 8);
 }
 
@@ -130,13 +131,13 @@ async fn a_failure_is_final() {
     fetch.next().await.unwrap();
     assert_refused(fetch.next().await, "lost");
     assert_eq!(fetch.remaining(), [block_id(1, 0), block_id(2, 0)]);
-    assert_eq!(service.streams.lock().len(), 1);
+    assert_eq!(*service.streams.lock(), [vec![0], vec![1, 2]]);
 }
 
 #[tokio::test]
 async fn a_wrong_number_of_chunks_is_not_believed() {
     let (_, client, _server) = scripted(|_, _| Ok("".into()), 256).await;
-    let result = fetch_all(&client, [block_id(0, 0), block_id(0, 1)]).await;
+    let result = fetch_all(&client, [block_id(0, 0), block_id(0, 1), block_id(0, 2)]).await;
     assert!(matches!(result, Err(ClientError::BadAnswer { .. })), "{result:?}");
 }
 
@@ -184,4 +185,78 @@ async fn a_handshake_timeout_is_retried_only_on_request() {
         assert_eq!(error.transport_error().unwrap().kind(), ErrorKind::HandshakeTimedOut);
         assert_eq!(silent.into_std().unwrap().incoming().map_while(Result::ok).count(), attempts);
     }
+}
+
+/// A service with one map output of 2,000 partitions, and a client that is connected to it.
+async fn connected() -> (Host, BlockClient) {
+    let host = Host::start().await;
+    host.executor(APP).await.write_map(0, &["rows"; 2000]);
+    let client = host.client(APP);
+    fetch_all(&client, [block_id(0, 0)]).await.unwrap();
+    (host, client)
+}
+
+fn partitions(map_id: i64) -> impl Iterator<Item = emberwire_shuffle::BlockId> {
+    (0..2000).map(move |reduce_id| block_id(map_id, reduce_id))
+}
+
+/// Polls a future once, then lets other tasks run for this many rounds, and drops it.
+async fn abandon(future: impl Future, rounds: usize) {
+    let mut future = std::pin::pin!(future);
+    std::future::poll_fn(|cx| std::task::Poll::Ready(future.as_mut().poll(cx).is_ready())).await;
+    for _ in 0..rounds {
+        tokio::task::yield_now().await;
+    }
+}
+
+/// The client does not retry, so a connection that the service closed would show as another error.
+#[tokio::test]
+async fn failed_fetches_leave_no_stream_open() {
+    let (host, client) = connected().await;
+    for _ in 0..4200 {
+        assert_refused(fetch_all(&client, partitions(1).take(3)).await, "Failed to open file");
+    }
+    let (dir, ids) = (tempfile::tempdir().unwrap(), || partitions(0).take(30).chain(partitions(1)));
+    assert_refused(fetch_all(&client, ids()).await, "Failed to open file");
+    let stored = client.fetch_to_files(EXEC, ids(), dir.path(), |_, _| {}).await;
+    assert_refused(stored, "Failed to open file");
+    let missing = dir.path().join("missing");
+    let stored = client.fetch_to_files(EXEC, ids(), &missing, |_, _| {}).await;
+    assert!(matches!(stored, Err(ClientError::File { .. })), "{stored:?}");
+    host.until_metric("open_streams", 0).await;
+}
+
+#[tokio::test]
+async fn dropped_fetches_leave_no_stream_open_and_fetch_no_more_than_their_window() {
+    let (host, client) = connected().await;
+    let mut fetch = client.fetch(EXEC, partitions(0));
+    for _ in 0..100 {
+        fetch.next().await.unwrap();
+    }
+    drop(fetch);
+    fetch_all(&client, [block_id(0, 0)]).await.unwrap();
+    host.until_metric("open_streams", 0).await;
+    assert!(host.metric("blocks_total") <= 2 + 100 + 256);
+}
+
+#[tokio::test]
+async fn cancelled_opens_leave_no_stream_open() {
+    let (host, client) = connected().await;
+    let dir = tempfile::tempdir().unwrap();
+    for rounds in 0..8 {
+        abandon(client.fetch(EXEC, partitions(0)).next(), rounds).await;
+        abandon(client.fetch_to_files(EXEC, partitions(0), dir.path(), |_, _| {}), rounds).await;
+    }
+    fetch_all(&client, [block_id(0, 0)]).await.unwrap();
+    host.until_metric("open_streams", 0).await;
+}
+
+#[tokio::test]
+async fn more_fetches_at_once_than_a_connection_may_have_streams_all_succeed() {
+    let (_host, client) = connected().await;
+    let mut fetches = tokio::task::JoinSet::new();
+    for client in std::iter::repeat_n(client, 6000) {
+        fetches.spawn(async move { fetch_all(&client, partitions(0).take(2)).await.unwrap() });
+    }
+    assert!(fetches.join_all().await.iter().all(|blocks| *blocks == ["rows", "rows"]));
 }

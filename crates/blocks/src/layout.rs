@@ -1,0 +1,46 @@
+//! Where an executor keeps a file, and what the files of a map output are called.
+
+use std::path::{Path, PathBuf};
+
+use crate::ChecksumAlgorithm;
+
+/// Where the file of this name belongs, among directories that have `sub_dirs` subdirectories each.
+///
+/// There is no such place if the name is not a plain file name, or if there are no directories or
+/// no subdirectories.
+///
+/// ```
+/// use emberwire_blocks::layout;
+///
+/// let path = layout::path(&["/d0", "/d1", "/d2"], 64, &layout::index_file(0, 0));
+/// assert_eq!(path, Some("/d2/3a/shuffle_0_0_0.index".into()));
+/// ```
+pub fn path(dirs: &[impl AsRef<Path>], sub_dirs: i32, name: &str) -> Option<PathBuf> {
+    if matches!(name, "" | "." | "..") || name.contains(['/', '\\', '\0']) {
+        return None;
+    }
+    let hash = name_hash(name);
+    let sub_dir = hash.checked_div(dirs.len())?.checked_rem(usize::try_from(sub_dirs).ok()?)?;
+    Some(dirs[hash % dirs.len()].as_ref().join(format!("{sub_dir:02x}/{name}")))
+}
+
+/// The name of the file that holds a map task's partitions, back to back.
+pub fn data_file(shuffle_id: i32, map_id: i64) -> String {
+    format!("shuffle_{shuffle_id}_{map_id}_0.data")
+}
+
+/// The name of the file that holds their [offsets](crate::index).
+pub fn index_file(shuffle_id: i32, map_id: i64) -> String {
+    format!("shuffle_{shuffle_id}_{map_id}_0.index")
+}
+
+/// The name of the file that holds their checksums, each as a big-endian `i64`.
+pub fn checksum_file(shuffle_id: i32, map_id: i64, algorithm: ChecksumAlgorithm) -> String {
+    format!("shuffle_{shuffle_id}_{map_id}_0.checksum.{}", algorithm.name())
+}
+
+/// The magnitude of Java's `String.hashCode`; 0 for the one hash that has none.
+fn name_hash(name: &str) -> usize {
+    let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());
+    name.encode_utf16().fold(0, step).checked_abs().unwrap_or(0) as usize
+}

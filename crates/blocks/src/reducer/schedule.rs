@@ -1,0 +1,420 @@
+//! Which blocks to ask for next, and what to do when a request fails. It does no I/O.
+//!
+//! A request is charged against the limits from its start until the consumer has taken its last
+//! block, so the limits cover what is on the wire and what waits to be taken alike.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::block::{Location, LostBlock};
+use crate::client::request;
+use crate::{BlockId, ClientConf, ClientError};
+
+#[derive(Debug)]
+pub(super) struct Schedule {
+    limits: Limits,
+    hosts: Vec<Host>,
+    /// Where the search for the next request starts, modulo the number of hosts.
+    cursor: usize,
+    in_flight: Load,
+    /// The hosts that have blocks queued or in flight.
+    busy_hosts: usize,
+    added: u64,
+}
+
+#[derive(Debug)]
+struct Limits {
+    bytes: u64,
+    requests: usize,
+    blocks_per_host: usize,
+    block_in_memory: u64,
+    retries: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Load {
+    bytes: u64,
+    blocks: usize,
+    requests: usize,
+}
+
+#[derive(Debug, Default)]
+struct Host {
+    /// No run is empty, and they are sorted by the positions of their first blocks.
+    queue: VecDeque<Run>,
+    in_flight: Load,
+    /// The tries in a row whose connection failed. Above 0, the host is asked for one block at a
+    /// time, which shows whether the fault is the host's or that block's.
+    failures: u32,
+    resting: bool,
+}
+
+/// Blocks of one executor that all go to memory, or all to disk.
+#[derive(Debug)]
+pub(super) struct Run {
+    pub(super) location: Arc<Location>,
+    pub(super) to_disk: bool,
+    pub(super) blocks: VecDeque<Wanted>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Wanted {
+    pub(super) id: BlockId,
+    charge: u64,
+    /// How many blocks were added before it.
+    position: u64,
+}
+
+/// Blocks that are asked for together. Its `run` shrinks to those that have no result yet.
+#[derive(Debug)]
+pub(super) struct Request {
+    pub(super) host: usize,
+    pub(super) run: Run,
+    load: Load,
+    is_retry: bool,
+}
+
+/// Why a request has left blocks without a result.
+#[derive(Debug)]
+pub(super) enum Setback {
+    /// They failed after another block of their stream had. Spark's service repeats its first
+    /// failure for the rest of a stream, so that says nothing about them.
+    AfterFailure,
+    /// The service refused the request as a whole.
+    Refused(ClientError),
+    /// The service took the request, and then the connection closed. Spark's does that when the
+    /// data file of a block is missing or short.
+    CutOff(ClientError),
+    /// The service cannot be reached, or does not answer.
+    Unreachable(ClientError),
+    /// No retry would help with this service.
+    Unusable(ClientError),
+}
+
+/// What the end of a request calls for.
+#[derive(Debug, Default)]
+pub(super) struct Verdict {
+    pub(super) lost: Vec<LostBlock>,
+    /// If set, the host waits for [`Schedule::wake`] because of this.
+    pub(super) rest: Option<ClientError>,
+}
+
+impl Schedule {
+    /// Hosts take turns from `first_host` on, so that reducers need not all start at the same one.
+    pub(super) fn new(conf: &ClientConf, retries: u32, first_host: usize) -> Self {
+        let bytes = conf.max_bytes_in_flight.clamp(1, u64::MAX / 2);
+        let limits = Limits {
+            bytes,
+            requests: conf.max_requests_in_flight.max(1),
+            blocks_per_host: conf.max_blocks_in_flight.max(1),
+            block_in_memory: conf.max_block_in_memory.min(bytes).min(MAX_CHUNK),
+            retries,
+        };
+        let (hosts, in_flight) = Default::default();
+        Self { limits, hosts, cursor: first_host, in_flight, busy_hosts: 0, added: 0 }
+    }
+
+    /// Queues blocks with their sizes, and counts them. A new host takes the next free number.
+    pub(super) fn add(
+        &mut self,
+        host: usize,
+        location: &Arc<Location>,
+        blocks: impl Iterator<Item = (BlockId, u64)>,
+    ) -> usize {
+        self.hosts.resize_with(self.hosts.len().max(host + 1), Host::default);
+        let (host, limits, start) = (&mut self.hosts[host], &self.limits, self.added);
+        let mut runs = [false, true].map(|to_disk| Run {
+            location: location.clone(),
+            to_disk,
+            blocks: VecDeque::new(),
+        });
+        for (id, size) in blocks {
+            let to_disk = size > limits.block_in_memory;
+            // A block on its way to disk needs little memory. Its charge keeps the files that
+            // wait for the consumer few.
+            let most = if to_disk { limits.bytes.div_ceil(8) } else { limits.bytes };
+            let charge = size.saturating_add(BLOCK_OVERHEAD).min(most);
+            runs[usize::from(to_disk)].blocks.push_back(Wanted {
+                id,
+                charge,
+                position: self.added,
+            });
+            self.added += 1;
+        }
+        self.busy_hosts -= usize::from(host.is_busy());
+        runs.into_iter().for_each(|run| host.enqueue(run));
+        self.busy_hosts += usize::from(host.is_busy());
+        (self.added - start) as usize
+    }
+
+    /// The next request that the limits allow. Give it back to [`finish`](Self::finish).
+    pub(super) fn next(&mut self) -> Option<Request> {
+        if self.in_flight.requests >= self.limits.requests {
+            return None;
+        }
+        let free = self.limits.bytes - self.in_flight.bytes;
+        let share = self.limits.bytes / self.busy_hosts.clamp(1, MAX_SHARES) as u64;
+        for _ in 0..self.hosts.len() {
+            let index = self.cursor % self.hosts.len();
+            self.cursor = index + 1;
+            let host = &mut self.hosts[index];
+            let Some(run) = host.cut(free, share, self.limits.blocks_per_host) else { continue };
+            let bytes = run.blocks.iter().map(|block| block.charge).sum();
+            let load = Load { bytes, blocks: run.blocks.len(), requests: 1 };
+            host.in_flight.add(load);
+            self.in_flight.add(load);
+            return Some(Request { host: index, run, load, is_retry: host.failures > 0 });
+        }
+        None
+    }
+
+    pub(super) fn finish(&mut self, request: Request, setback: Option<Setback>) -> Verdict {
+        let Request { host, mut run, load, is_retry } = request;
+        let host = &mut self.hosts[host];
+        host.in_flight.remove(load);
+        self.in_flight.remove(load);
+
+        host.failures = match (&setback, is_retry) {
+            (Some(Setback::CutOff(_) | Setback::Unreachable(_)), true) => {
+                host.failures.saturating_add(1)
+            }
+            // One lost connection fails many requests, and counts once.
+            (Some(Setback::CutOff(_) | Setback::Unreachable(_)), false) => 1,
+            (_, true) => 0,
+            (_, false) => host.failures,
+        };
+        let mut verdict = Verdict::default();
+        match setback {
+            None => {}
+            Some(Setback::AfterFailure) => {
+                // Halving keeps the work near n log n when all n are lost.
+                host.enqueue(run.split_front(run.blocks.len() / 2));
+                host.enqueue(run);
+            }
+            Some(Setback::Refused(cause)) => verdict.lost = lose([run], cause),
+            Some(Setback::CutOff(cause) | Setback::Unreachable(cause))
+                if host.failures <= self.limits.retries =>
+            {
+                host.enqueue(run);
+                verdict.rest = (!host.resting).then_some(cause);
+                host.resting = true;
+            }
+            Some(Setback::CutOff(cause)) => {
+                verdict.lost = lose([run.split_front(1)], cause);
+                host.enqueue(run);
+            }
+            Some(Setback::Unreachable(cause) | Setback::Unusable(cause)) => {
+                verdict.lost = lose([run].into_iter().chain(host.queue.drain(..)), cause);
+            }
+        }
+        if !host.is_busy() {
+            self.busy_hosts -= 1;
+            // Blocks that are added later get retries of their own.
+            host.failures = 0;
+        }
+        verdict
+    }
+
+    pub(super) fn wake(&mut self, host: usize) {
+        self.hosts[host].resting = false;
+    }
+}
+
+impl Host {
+    fn is_busy(&self) -> bool {
+        !self.queue.is_empty() || self.in_flight.requests > 0
+    }
+
+    /// Keeping the first order means that a retry starts with the block at which a failure came.
+    fn enqueue(&mut self, run: Run) {
+        if let Some(first) = run.blocks.front() {
+            let at = self.queue.partition_point(|run| run.blocks[0].position < first.position);
+            self.queue.insert(at, run);
+        }
+    }
+
+    /// Takes the blocks of a request, if there is room for a full one. It may use `free` bytes,
+    /// and the host may hold `share` of them, or else one request.
+    fn cut(&mut self, free: u64, share: u64, max_blocks: usize) -> Option<Run> {
+        let (run, held) = (self.queue.front_mut()?, self.in_flight);
+        let (target, first) = (share / REQUESTS_PER_HOST as u64, run.blocks[0].charge);
+        let bytes = target.max(first);
+        let blocks = if self.failures > 0 { 1 } else { max_blocks.div_ceil(REQUESTS_PER_HOST) };
+        let host_has_room = held.requests == 0
+            || self.failures == 0
+                && held.bytes + bytes <= share
+                && held.blocks + blocks <= max_blocks;
+        if self.resting || !host_has_room || bytes > free {
+            return None;
+        }
+        let fitting = run.blocks.iter().take(blocks).scan(bytes, |room, block| {
+            *room = room.checked_sub(block.charge)?;
+            Some(block.id)
+        });
+        let request = run.split_front(request::fit(fitting));
+        // What is left may now belong behind another run.
+        if let Some(rest) = self.queue.pop_front() {
+            self.enqueue(rest);
+        }
+        Some(request)
+    }
+}
+
+impl Run {
+    pub(super) fn split_front(&mut self, count: usize) -> Self {
+        let blocks = self.blocks.drain(..count).collect();
+        Self { location: self.location.clone(), to_disk: self.to_disk, blocks }
+    }
+}
+
+impl Load {
+    fn add(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.blocks += other.blocks;
+        self.requests += other.requests;
+    }
+
+    fn remove(&mut self, other: Self) {
+        self.bytes -= other.bytes;
+        self.blocks -= other.blocks;
+        self.requests -= other.requests;
+    }
+}
+
+fn lose(runs: impl IntoIterator<Item = Run>, cause: ClientError) -> Vec<LostBlock> {
+    let cause = &Arc::new(cause);
+    let lose_run = |Run { location, blocks, .. }| {
+        blocks.into_iter().map(move |Wanted { id, .. }| LostBlock {
+            id,
+            location: location.clone(),
+            cause: cause.clone(),
+        })
+    };
+    runs.into_iter().flat_map(lose_run).collect()
+}
+
+/// What a block in flight costs beyond its bytes: its call, and its place in the consumer's queue.
+const BLOCK_OVERHEAD: u64 = 512;
+/// A block in memory travels in one frame, of under 2 GiB. Its stated size may be an estimate.
+const MAX_CHUNK: u64 = 1 << 30;
+/// Hosts get equal shares of the bound, so that one that stalls cannot take it all. Smaller shares
+/// than this would make requests too small to be worth their round trips.
+const MAX_SHARES: usize = 16;
+/// A host's share is cut into this many requests, so that one opens while others flow.
+const REQUESTS_PER_HOST: usize = 4;
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use emberwire_transport::Address;
+
+    use super::*;
+
+    fn schedule(conf: &ClientConf, sizes_by_host: &[Vec<u64>]) -> Schedule {
+        let mut schedule = Schedule::new(conf, 3, 0);
+        for (host, sizes) in sizes_by_host.iter().enumerate() {
+            let location = Arc::new(Location::new(Address::new("host", host as u16), "1"));
+            let id = |split| BlockId::Rdd { rdd_id: host as i32, split };
+            schedule.add(host, &location, (0..).map(id).zip(sizes.iter().copied()));
+        }
+        schedule
+    }
+
+    fn deliver(schedule: &mut Schedule, mut request: Request) -> usize {
+        let count = request.run.blocks.drain(..).count();
+        schedule.finish(request, None);
+        count
+    }
+
+    #[test]
+    fn whatever_fails_every_block_ends_once_and_no_limit_is_passed() {
+        for seed in 0..300 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let conf = ClientConf {
+                max_bytes_in_flight: 1 << rng.u32(..22),
+                max_blocks_in_flight: rng.usize(1..40),
+                max_requests_in_flight: rng.usize(1..20),
+                max_block_in_memory: 1 << rng.u32(..24),
+                ..ClientConf::default()
+            };
+            let sizes: Vec<Vec<u64>> = (0..rng.usize(1..25))
+                .map(|_| (0..rng.usize(..60)).map(|_| (1 << rng.u32(..21)) - 1).collect())
+                .collect();
+            let size = |block: &Wanted| match block.id {
+                BlockId::Rdd { rdd_id, split } => sizes[rdd_id as usize][split as usize],
+                _ => unreachable!(),
+            };
+            let mut schedule = schedule(&conf, &sizes);
+            let (mut open, mut resting, mut ends) = (Vec::new(), Vec::new(), HashMap::new());
+            loop {
+                open.extend(std::iter::from_fn(|| schedule.next()));
+                let in_memory = open.iter().filter(|request| !request.run.to_disk);
+                let bytes: u64 = in_memory.flat_map(|request| &request.run.blocks).map(size).sum();
+                assert!(bytes <= conf.max_bytes_in_flight, "seed {seed}");
+                assert!(open.len() <= conf.max_requests_in_flight, "seed {seed}");
+                for host in 0..sizes.len() {
+                    let own = open.iter().filter(|request| request.host == host);
+                    let blocks: usize = own.map(|request| request.run.blocks.len()).sum();
+                    assert!(blocks <= conf.max_blocks_in_flight, "seed {seed}");
+                }
+
+                if !resting.is_empty() && (open.is_empty() || rng.bool()) {
+                    schedule.wake(resting.swap_remove(0));
+                    continue;
+                } else if open.is_empty() {
+                    break;
+                }
+                let mut request = open.swap_remove(rng.usize(..open.len()));
+                let (host, len) = (request.host, request.run.blocks.len());
+                let cause = ClientError::Interrupted;
+                let (answered, setback) = match rng.u8(..40) {
+                    0 => (0, Some(Setback::Unusable(cause))),
+                    1 => (0, Some(Setback::Refused(cause))),
+                    2..8 => (rng.usize(..len), Some(Setback::Unreachable(cause))),
+                    8..18 => (rng.usize(..len), Some(Setback::CutOff(cause))),
+                    18..22 if len > 1 => (1, Some(Setback::AfterFailure)),
+                    _ => (len, None),
+                };
+                let answered = request.run.split_front(answered).blocks;
+                let Verdict { lost, rest } = schedule.finish(request, setback);
+                resting.extend(rest.map(|_| host));
+                for id in answered.iter().map(|block| block.id).chain(lost.iter().map(|l| l.id)) {
+                    *ends.entry(id).or_insert(0) += 1;
+                }
+            }
+            assert_eq!(ends.len(), sizes.iter().map(Vec::len).sum::<usize>(), "seed {seed}");
+            assert!(ends.values().all(|count| *count == 1), "seed {seed}");
+            assert_eq!((schedule.busy_hosts, schedule.in_flight.bytes), (0, 0), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn hosts_that_never_answer_leave_room_for_one_that_does() {
+        let mut schedule = schedule(&ClientConf::default(), &vec![vec![300_000; 1000]; 11]);
+        let mut delivered = 0;
+        while let Some(request) = schedule.next() {
+            if request.host == 10 {
+                delivered += deliver(&mut schedule, request);
+            }
+        }
+        assert_eq!(delivered, 1000);
+    }
+
+    #[test]
+    fn a_lost_connection_counts_once_and_a_dead_host_costs_one_round_of_retries() {
+        let mut schedule = schedule(&ClientConf::default(), &[vec![1000; 5000]]);
+        let (mut tries, mut lost) = (Vec::new(), 0);
+        while lost == 0 {
+            let requests: Vec<_> = std::iter::from_fn(|| schedule.next()).collect();
+            tries.push(requests.iter().map(|request| request.run.blocks.len()).sum::<usize>());
+            for request in requests {
+                let setback = Setback::Unreachable(ClientError::Interrupted);
+                lost += schedule.finish(request, Some(setback)).lost.len();
+            }
+            assert!(schedule.next().is_none());
+            schedule.wake(0);
+        }
+        assert_eq!((tries, lost), (vec![256, 1, 1, 1], 5000));
+    }
+}
