@@ -4,7 +4,7 @@ use emberwire_protocol::FrameHeader;
 use emberwire_protocol::schema::{BodyPlacement, Family, FieldType, MessageDescriptor};
 use serde_json::{Value, json};
 
-use crate::FAMILIES;
+use crate::{FAMILIES, rules};
 
 pub(crate) fn schema() -> String {
     let schema = json!({
@@ -24,6 +24,9 @@ pub(crate) fn schema() -> String {
         })),
         "array": { "min_size": FieldType::Array(&FieldType::I8).min_len(), "description": ARRAY },
         "families": FAMILIES.map(family),
+        "block_ids": rules::block_ids(),
+        "storage": rules::storage(),
+        "handshakes": rules::handshakes(),
     });
     format!("{schema:#}\n")
 }

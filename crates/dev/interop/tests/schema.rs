@@ -37,6 +37,24 @@ fn sparks_decoders_accept_and_refuse_what_the_vectors_say() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs Java"]
+fn spark_parses_block_ids_as_the_known_answers_say() -> Result<()> {
+    let answers = fs::read(schema().join("known_answers/blocks.json"))?;
+    let answers: Value = serde_json::from_slice(&answers)?;
+    let ids = answers["block_ids"].as_array().unwrap();
+    let expected = ids.iter().map(|id| {
+        let words = [&id["form"]].into_iter().chain(id["parts"].as_object().unwrap().values());
+        words.map(|word| word.to_string().replace('"', "")).collect::<Vec<_>>().join(" ") + "\n"
+    });
+    let expected: String = expected.collect();
+    for spark in Spark::under_test()? {
+        let texts = ids.iter().map(|id| id["text"].as_str().unwrap());
+        assert_eq!(run(spark.java("blocks", "ParseIds")?.args(texts))?, expected);
+    }
+    Ok(())
+}
+
+#[test]
 #[ignore = "needs Python"]
 fn the_python_codec_passes_every_vector() -> Result<()> {
     let codec = generate_codec()?;
@@ -51,6 +69,7 @@ fn the_python_codec_and_its_users_pass_mypy() -> Result<()> {
     let codec = generate_codec()?;
     let mut mypy = Command::new("python3");
     mypy.current_dir(&codec).env("PYTHONPATH", python_tools()?);
+    mypy.env("MYPYPATH", schema().join("python"));
     run(mypy.args(["-m", "mypy", "--strict", MODULE]).arg(source("python/schema"))).map(drop)
 }
 
@@ -127,6 +146,21 @@ fn the_protocol_crate_brings_in_nothing_but_bytes() -> Result<()> {
     Ok(())
 }
 
+#[test]
+#[ignore = "runs cargo"]
+fn an_engine_compiles_no_service_and_downloads_no_other_language() -> Result<()> {
+    let cargo = |words: &str| run(Command::new(env!("CARGO")).args(words.split(' ')));
+    let tree = cargo("tree --package emberwire-blocks --edges normal,build --prefix none")?;
+    assert!(tree.contains("emberwire-transport"));
+    for unwanted in ["redb", "hyper", "prometheus"] {
+        assert!(!tree.contains(unwanted), "{tree}");
+    }
+    let files = cargo("package --package emberwire-protocol --list --allow-dirty")?;
+    assert!(files.contains("schema/protocol.json"));
+    assert!(!files.contains("schema/go/") && !files.contains("schema/python/"), "{files}");
+    Ok(())
+}
+
 /// Has the client do an RPC, chunk fetches, a download and an upload.
 fn check_client(serve: &mut Command) -> Result<()> {
     let (codec, served, received) = (generate_codec()?, tempdir()?, tempdir()?);
@@ -161,7 +195,7 @@ fn generate(json: &Path) -> Result<String> {
 fn python(codec: &Path, script: &str) -> Command {
     let mut command = Command::new("python3");
     command.env("PYTHONPATH", codec).env_remove("PYTHONOPTIMIZE");
-    command.arg("-S").arg(source("python/schema").join(script));
+    command.args(["-S", "-B"]).arg(source("python/schema").join(script));
     command
 }
 

@@ -6,41 +6,16 @@ Usage: python3 check_vectors.py SCHEMA_FOLDER
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
 import spark_protocol as codec
-
-Json = dict[str, Any]
-
-
-def from_json(type_: str, value: Any) -> Any:
-    if type_.endswith("[]"):
-        return [from_json(type_[:-2], item) for item in value]
-    if type_ == "bitmap":
-        return bytes.fromhex(value["wire"])
-    if type_ == "bytes":
-        return bytes.fromhex(value)
-    return int(value) if type_ == "i64" else value
-
-
-def listed_message(vector: Json, family: Json) -> tuple[Any, bytes]:
-    """The message that a vector lists, and the bytes after its frame."""
-    declared = next(m for m in family["messages"] if m["name"] == vector["type"])
-    values = {
-        field["name"]: from_json(field["type"], vector["fields"][field["name"]])
-        for field in declared["fields"]
-    }
-    body = bytes.fromhex(vector.get("body", ""))
-    if declared["body"]["placement"] in ("rest", "length_then_rest"):
-        values["body"], body = body, b""
-    return getattr(codec, vector["type"])(**values), body
+from listed import Json, listed_message
 
 
 def check_family(family: Json, vectors: Json) -> None:
     decode = getattr(codec, f"decode_{family['name']}")
     for vector in vectors["valid"] + vectors["tolerated"]:
         wire = bytes.fromhex(vector["wire"])
-        message, after_frame = listed_message(vector, family)
+        message, after_frame = listed_message(codec, vector, family)
         reader = codec.Reader(wire)
         assert decode(reader) == message, vector
         if family["framed"]:

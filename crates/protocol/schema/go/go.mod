@@ -1,0 +1,3 @@
+module emberwire/protocol
+
+go 1.19
