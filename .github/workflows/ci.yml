@@ -14,11 +14,14 @@ concurrency:
 
 jobs:
   full:
-    name: Lint, tests, real Spark, fuzzing and packages
+    name: Lint, tests, real Spark, fuzzing, packages and the released API
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5
+        # `cargo xtask semver` takes the last release from the history.
+        with:
+          fetch-depth: 0
       # The minimum version: lints change with each release, and this one is known to pass.
       - uses: dtolnay/rust-toolchain@master
         with:
@@ -32,6 +35,10 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
+      - uses: actions/setup-go@v6
+        with:
+          go-version: stable
+          cache: false
       - uses: actions/cache@v4
         with:
           path: ~/.cache/emberwire/spark
@@ -70,17 +77,3 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - uses: EmbarkStudios/cargo-deny-action@v2
-
-  semver:
-    name: API against the last release
-    runs-on: ubuntu-24.04
-    steps:
-      - uses: actions/checkout@v5
-        with:
-          fetch-depth: 0
-      - id: release
-        run: echo "tag=$(git tag --list 'v*' --merged --sort=-version:refname | head -n 1)" >> "$GITHUB_OUTPUT"
-      - if: steps.release.outputs.tag != ''
-        uses: obi1kenobi/cargo-semver-checks-action@v2
-        with:
-          baseline-rev: ${{ steps.release.outputs.tag }}

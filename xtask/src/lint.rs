@@ -43,6 +43,7 @@ enum Check {
     Ruff,
     Mypy,
     Javac,
+    Go,
 }
 
 impl Check {
@@ -62,12 +63,20 @@ impl Check {
             Self::Codegen => command::run(&mut cargo("run -p emberwire-codegen -- --check")),
             Self::Ruff => ruff(),
             Self::Mypy => mypy(),
+            Self::Go => go(),
             Self::Javac => {
                 let spark = Spark::latest()?;
                 folders_with("java")?.iter().try_for_each(|folder| spark.lint_java(folder))
             }
         }
     }
+}
+
+fn go() -> anyhow::Result<()> {
+    let module = root().join("crates/protocol/schema/go");
+    let differences = emberwire_interop::run(Command::new("gofmt").arg("-d").arg(&module))?;
+    ensure!(differences.is_empty(), "gofmt would change:\n{differences}");
+    command::run(Command::new("go").current_dir(module).args(["vet", "./..."]))
 }
 
 fn ruff() -> anyhow::Result<()> {
@@ -87,6 +96,7 @@ fn mypy() -> anyhow::Result<()> {
     for folder in folders {
         let mut mypy = Command::new("python3");
         mypy.current_dir(root()).env("PYTHONPATH", std::env::join_paths(packages)?);
+        mypy.env("MYPYPATH", root().join("crates/protocol/schema/python"));
         mypy.args(["-m", "mypy", "--strict", "--cache-dir"]).arg(root().join("target/mypy"));
         command::run(mypy.arg(folder))?;
     }

@@ -5,6 +5,8 @@ mod interop;
 mod lint;
 mod modules;
 mod package;
+mod reducer;
+mod semver;
 
 use std::ffi::OsString;
 
@@ -17,6 +19,8 @@ fn main() -> anyhow::Result<()> {
         Task::Lint(args) => lint::run(&args),
         Task::Interop(args) => interop::run(&args),
         Task::Package => package::run(),
+        Task::Semver(args) => semver::run(&args),
+        Task::Reducer(rest) => reducer::run(&rest.arguments),
         Task::Heavy(rest) => rest.follow(
             "test --tests -p emberwire-transport -p emberwire-shuffle \
              -p emberwire-cli -p emberwire-faults -- --ignored --test-threads 1 --skip mounts::",
@@ -37,11 +41,16 @@ enum Task {
     Interop(interop::Args),
     /// Check each published crate alone and with each feature alone, then package them
     Package,
+    /// Check that programs written against the last release still compile and run
+    Semver(semver::Args),
     /// Run the tests that are too large for `cargo test`
     Heavy(Rest),
     /// Compare speed with Spark's
     #[command(disable_help_flag = true)]
     Bench(Rest),
+    /// Compare a reducer on our fetcher with one on Spark's block client
+    #[command(disable_help_flag = true)]
+    Reducer(Rest),
     /// Fuzz the decoders, ciphers and connections
     #[command(disable_help_flag = true)]
     Fuzz(Rest),

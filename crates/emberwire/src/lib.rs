@@ -2,6 +2,8 @@
 
 #[cfg(feature = "auth")]
 pub use emberwire_auth as auth;
+#[cfg(feature = "blocks")]
+pub use emberwire_blocks as blocks;
 pub use emberwire_buffer as buffer;
 pub use emberwire_protocol as protocol;
 #[cfg(feature = "shuffle")]

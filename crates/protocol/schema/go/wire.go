@@ -173,7 +173,8 @@ func (r *reader) string() string {
 
 // bitmap measures a Roaring bitmap from its header.
 func (r *reader) bitmap() Bitmap {
-	start, cookie := r.rest, r.littleEndian(4)
+	start := r.rest
+	cookie := r.littleEndian(4)
 	hasRuns, count := cookie&0xFFFF == 12347, cookie>>16+1
 	var runFlags []byte
 	switch {

@@ -9,7 +9,7 @@ import tracemalloc
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import emberwire_protocol
@@ -113,7 +113,8 @@ def check_blocks(answers: Json) -> None:
         assert asdict(block_id) == {name: int(part) for name, part in vector["parts"].items()}
     for vector in answers["paths"]:
         dirs, sub_dirs = vector["local_dirs"], vector["sub_dirs_per_local_dir"]
-        assert blocks.file_path(dirs, vector["file_name"], sub_dirs) == Path(vector["path"]), vector
+        expected = PurePosixPath(vector["path"])
+        assert blocks.file_path(dirs, vector["file_name"], sub_dirs) == expected, vector
     for vector in answers["map_outputs"]:
         ids = vector["shuffle_id"], int(vector["map_id"])
         checksums = blocks.checksum_file(*ids, vector["algorithm"])

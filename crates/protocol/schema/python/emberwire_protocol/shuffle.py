@@ -336,7 +336,9 @@ class PushBlockStream:
         map_index = r.i32()
         reduce_id = r.i32()
         index = r.i32()
-        return cls(app_id, app_attempt_id, shuffle_id, shuffle_merge_id, map_index, reduce_id, index)
+        return cls(
+            app_id, app_attempt_id, shuffle_id, shuffle_merge_id, map_index, reduce_id, index
+        )
 
 
 @dataclass(frozen=True, slots=True)

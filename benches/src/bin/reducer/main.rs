@@ -1,0 +1,140 @@
+//! `cargo xtask reducer`: one reducer on `BlockFetcher`, beside one on Spark's block client.
+
+mod fetcher;
+mod job;
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, ensure};
+use clap::Parser;
+use emberwire_blocks::{BlockClient, ClientConf, ExecutorShuffleInfo};
+use emberwire_interop::{Process, Server, Spark, emberwire};
+use emberwire_transport::{NoOpRpcHandler, TransportConf, TransportContext};
+
+use crate::job::{APP, Job};
+
+/// Fetch 100,000 blocks of 50 executors from emberwire's service, with our client and with Spark's
+///
+/// It needs Linux, Java and Python.
+#[derive(Debug, Parser)]
+#[command(bin_name = "cargo xtask reducer")]
+struct Args {
+    /// How often each row is measured, after each client has fetched it twice to warm up
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+
+    /// Be our reducer, for the service at this address
+    #[arg(long, hide = true)]
+    fetch_from: Option<SocketAddr>,
+
+    #[arg(long, hide = true)]
+    slow: bool,
+}
+
+const EXECUTORS: i32 = 50;
+
+/// The map outputs of each executor, the partitions taken from each, and the size of a block.
+const ROWS: [(i32, i32, i32); 4] =
+    [(40, 50, 1000), (40, 50, 8000), (40, 50, 50_000), (2000, 1, 1000)];
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    if let Some(service) = args.fetch_from {
+        return fetcher::run(service, args.slow).await;
+    }
+    let root = tempfile::tempdir()?;
+    let executor = ExecutorShuffleInfo::new([format!("{}/executor", root.path().display())]);
+    let service = start_service(root.path(), &executor).await?;
+    let (address, bound) = (service.address(), ClientConf::default().max_bytes_in_flight);
+    let ours = |options: &[&str]| {
+        let mut command = Command::new(env::current_exe()?);
+        Process::spawn(command.args(["--fetch-from", &address.to_string()]).args(options))
+    };
+    let mut java = Spark::latest()?
+        .java(Path::new(env!("CARGO_MANIFEST_DIR")).join("java/reducer"), "Reducer")?;
+    let mut spark =
+        Process::spawn(java.args([&address.port().to_string(), APP, &bound.to_string()]))?;
+
+    println!("Medians of {} rounds. The bound is {} MiB.\n", args.rounds, bound >> 20);
+    println!(
+        "| Block size | Blocks a map output | emberwire, blocks/s | Spark, blocks/s | Ratio (range) \
+         | Peak memory | With its bound full |\n|---|---|---|---|---|---|---|"
+    );
+    for (shuffle_id, (maps, partitions, size)) in (0..).zip(ROWS) {
+        let job = Job { shuffle_id, executors: EXECUTORS, maps, partitions, size };
+        job.write(&executor)?;
+        let mut fast = ours(&[])?;
+        let mut rates = Vec::new();
+        for round in 0..WARM_UPS + usize::from(args.rounds) {
+            // Neither always goes first.
+            rates.push(match round % 2 {
+                0 => (fetch(&mut fast, job)?, fetch(&mut spark, job)?),
+                _ => {
+                    let spark_rate = fetch(&mut spark, job)?;
+                    (fetch(&mut fast, job)?, spark_rate)
+                }
+            });
+        }
+        let mut slow = ours(&["--slow"])?;
+        fetch(&mut slow, job)?;
+
+        let rates = &rates[WARM_UPS..];
+        let [low, ratio, high] = spread(rates.iter().map(|(ours, spark)| ours / spark));
+        let ([_, our_rate, _], [_, spark_rate, _]) =
+            (spread(rates.iter().map(|rate| rate.0)), spread(rates.iter().map(|rate| rate.1)));
+        let peaks = [peak(&fast)?, peak(&slow)?];
+        println!(
+            "| {size} B | {partitions} | {our_rate:.0} | {spark_rate:.0} | \
+             {ratio:.1}× ({low:.1} to {high:.1}) | {} MiB | {} MiB |",
+            peaks[0].div_ceil(1 << 20),
+            peaks[1].div_ceil(1 << 20),
+        );
+        ensure!(peaks.iter().all(|peak| *peak <= bound + SLACK), "the reducer passed its bound");
+    }
+    Ok(())
+}
+
+const WARM_UPS: usize = 2;
+/// What the reducer's whole process may hold beyond its bound.
+const SLACK: u64 = 32 << 20;
+
+async fn start_service(root: &Path, executor: &ExecutorShuffleInfo) -> anyhow::Result<Server> {
+    let mut command = emberwire()?;
+    command.env_remove("SPARK_EXECUTOR_DIRS").env("SPARK_LOCAL_DIRS", root);
+    let service = Server::start(command.args(["shuffle-service", "--bind", "127.0.0.1:0"]))?;
+    fs::create_dir_all(&executor.local_dirs[0])?;
+    let context = TransportContext::new(TransportConf::default(), NoOpRpcHandler);
+    let client = BlockClient::new(&context, service.address().into(), APP);
+    for exec_id in 0..EXECUTORS {
+        client.register_executor(&exec_id.to_string(), executor).await?;
+    }
+    Ok(service)
+}
+
+/// Has a reducer fetch a job, and gives its blocks a second.
+fn fetch(reducer: &mut Process, job: Job) -> anyhow::Result<f64> {
+    reducer.send_line(&job.to_string())?;
+    let line = reducer.read_line()?;
+    let (bytes, nanoseconds) = line.split_once(' ').context("expected two numbers")?;
+    ensure!(bytes.parse() == Ok(job.count() * job.size as u64), "{bytes} bytes came for {job:?}");
+    Ok(job.count() as f64 * 1e9 / nanoseconds.parse::<f64>()?)
+}
+
+/// The least, the median and the greatest.
+fn spread(values: impl Iterator<Item = f64>) -> [f64; 3] {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    [0, values.len() / 2, values.len() - 1].map(|index| values[index])
+}
+
+/// The most bytes that a process has had resident.
+fn peak(process: &Process) -> anyhow::Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+    Ok(kib.context("the kernel reports no peak")?.trim().parse::<u64>()? << 10)
+}
