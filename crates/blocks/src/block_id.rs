@@ -12,7 +12,7 @@ use std::str::FromStr;
 /// # Ok::<(), emberwire_blocks::ParseBlockIdError>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[expect(clippy::exhaustive_enums, reason = "the service matches on every kind")]
+#[non_exhaustive]
 pub enum BlockId {
     /// `shuffle_<shuffle>_<map>_<reduce>`: one partition of one map task's output.
     Shuffle {

@@ -11,7 +11,7 @@ use crate::layout;
 /// assert_eq!(info.path("rdd_7_0"), Some("/d1/1e/rdd_7_0".into()));
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::exhaustive_structs, reason = "the service builds it from its fields")]
+#[non_exhaustive]
 pub struct ExecutorShuffleInfo {
     /// The directories over which the files are spread. Their order matters.
     pub local_dirs: Vec<String>,
@@ -39,7 +39,8 @@ impl ExecutorShuffleInfo {
         self.path_among(&self.local_dirs, file_name)
     }
 
-    /// Like [`path`](Self::path), with `dirs` standing in for the local directories.
+    /// Like [`path`](Self::path), with `dirs` standing in for the local directories, such as
+    /// their resolved forms.
     pub fn path_among(&self, dirs: &[impl AsRef<Path>], name: &str) -> Option<PathBuf> {
         layout::path(dirs, self.sub_dirs_per_local_dir, name)
     }
