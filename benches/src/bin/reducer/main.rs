@@ -2,19 +2,21 @@
 
 mod fetcher;
 mod job;
+mod sample;
 
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::Parser;
 use emberwire_blocks::{BlockClient, ClientConf, ExecutorShuffleInfo};
 use emberwire_interop::{Process, Server, Spark, emberwire};
 use emberwire_transport::{NoOpRpcHandler, TransportConf, TransportContext};
 
 use crate::job::{APP, Job};
+use crate::sample::{Sample, peak};
 
 /// Fetch 100,000 blocks of 50 executors from emberwire's service, with our client and with Spark's
 ///
@@ -60,43 +62,60 @@ async fn main() -> anyhow::Result<()> {
     let mut spark =
         Process::spawn(java.args([&address.port().to_string(), APP, &bound.to_string()]))?;
 
-    println!("Medians of {} rounds. The bound is {} MiB.\n", args.rounds, bound >> 20);
-    println!(
-        "| Block size | Blocks a map output | emberwire, blocks/s | Spark, blocks/s | Ratio (range) \
-         | Peak memory | With its bound full |\n|---|---|---|---|---|---|---|"
-    );
+    println!("Medians of {} rounds. The bound is {} MiB.\n\n{HEADER}", args.rounds, bound >> 20);
     for (shuffle_id, (maps, partitions, size)) in (0..).zip(ROWS) {
         let job = Job { shuffle_id, executors: EXECUTORS, maps, partitions, size };
         job.write(&executor)?;
         let mut fast = ours(&[])?;
-        let mut rates = Vec::new();
+        let mut rounds = Vec::new();
         for round in 0..WARM_UPS + usize::from(args.rounds) {
+            let fetch = |reducer| Sample::take(reducer, &service, job);
             // Neither always goes first.
-            rates.push(match round % 2 {
-                0 => (fetch(&mut fast, job)?, fetch(&mut spark, job)?),
+            rounds.push(match round % 2 {
+                0 => [fetch(&mut fast)?, fetch(&mut spark)?],
                 _ => {
-                    let spark_rate = fetch(&mut spark, job)?;
-                    (fetch(&mut fast, job)?, spark_rate)
+                    let first = fetch(&mut spark)?;
+                    [fetch(&mut fast)?, first]
                 }
             });
         }
         let mut slow = ours(&["--slow"])?;
-        fetch(&mut slow, job)?;
+        Sample::take(&mut slow, &service, job)?;
 
-        let rates = &rates[WARM_UPS..];
-        let [low, ratio, high] = spread(rates.iter().map(|(ours, spark)| ours / spark));
-        let ([_, our_rate, _], [_, spark_rate, _]) =
-            (spread(rates.iter().map(|rate| rate.0)), spread(rates.iter().map(|rate| rate.1)));
         let peaks = [peak(&fast)?, peak(&slow)?];
-        println!(
-            "| {size} B | {partitions} | {our_rate:.0} | {spark_rate:.0} | \
-             {ratio:.1}× ({low:.1} to {high:.1}) | {} MiB | {} MiB |",
-            peaks[0].div_ceil(1 << 20),
-            peaks[1].div_ceil(1 << 20),
-        );
+        print_row(job, &rounds[WARM_UPS..], peaks);
         ensure!(peaks.iter().all(|peak| *peak <= bound + SLACK), "the reducer passed its bound");
     }
     Ok(())
+}
+
+const HEADER: &str = "\
+| Blocks | Ours, blocks/s | Spark's, blocks/s | Ratio (range) | Client's CPU a block, ours and \
+Spark's | Service busy | Our peak memory | With the bound full |
+|---|---|---|---|---|---|---|---|";
+
+/// Each round is our sample, then Spark's.
+fn print_row(job: Job, rounds: &[[Sample; 2]], peaks: [u64; 2]) {
+    let spread = |figure: fn(&[Sample; 2]) -> f64| {
+        let mut values: Vec<_> = rounds.iter().map(figure).collect();
+        values.sort_by(f64::total_cmp);
+        [0, values.len() / 2, values.len() - 1].map(|index| values[index])
+    };
+    let median = |figure| spread(figure)[1];
+    let [low, ratio, high] = spread(|[ours, spark]| ours.rate / spark.rate);
+    println!(
+        "| {} kB, {} from each map output | {:.0} | {:.0} | {ratio:.1}× ({low:.1} to {high:.1}) \
+         | {:.1} and {:.1} µs | {:.0}% | {} MiB | {} MiB |",
+        job.size / 1000,
+        job.partitions,
+        median(|[ours, _]| ours.rate),
+        median(|[_, spark]| spark.rate),
+        median(|[ours, _]| ours.cpu_per_block * 1e6),
+        median(|[_, spark]| spark.cpu_per_block * 1e6),
+        median(|[ours, _]| ours.service_cores * 100.0),
+        peaks[0].div_ceil(1 << 20),
+        peaks[1].div_ceil(1 << 20),
+    );
 }
 
 const WARM_UPS: usize = 2;
@@ -114,27 +133,4 @@ async fn start_service(root: &Path, executor: &ExecutorShuffleInfo) -> anyhow::R
         client.register_executor(&exec_id.to_string(), executor).await?;
     }
     Ok(service)
-}
-
-/// Has a reducer fetch a job, and gives its blocks a second.
-fn fetch(reducer: &mut Process, job: Job) -> anyhow::Result<f64> {
-    reducer.send_line(&job.to_string())?;
-    let line = reducer.read_line()?;
-    let (bytes, nanoseconds) = line.split_once(' ').context("expected two numbers")?;
-    ensure!(bytes.parse() == Ok(job.count() * job.size as u64), "{bytes} bytes came for {job:?}");
-    Ok(job.count() as f64 * 1e9 / nanoseconds.parse::<f64>()?)
-}
-
-/// The least, the median and the greatest.
-fn spread(values: impl Iterator<Item = f64>) -> [f64; 3] {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    [0, values.len() / 2, values.len() - 1].map(|index| values[index])
-}
-
-/// The most bytes that a process has had resident.
-fn peak(process: &Process) -> anyhow::Result<u64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    Ok(kib.context("the kernel reports no peak")?.trim().parse::<u64>()? << 10)
 }

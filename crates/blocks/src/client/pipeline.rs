@@ -95,8 +95,11 @@ impl<T: Delivery> Pipeline<T> {
     }
 
     fn fill_window(&mut self) {
-        let window = self.window();
-        let share = window.div_ceil(self.max_streams);
+        // Sizes are not known before blocks arrive, so the window starts at one, and grows with
+        // the number that have been seen.
+        let full_window = self.full_window();
+        let window = full_window.min(self.received.saturating_mul(16)).max(1);
+        let share = full_window.div_ceil(self.max_streams).min(window);
         while self.asked < self.blocks.len()
             && self.streams.len() < self.max_streams
             && self.asked - self.received + share <= window
@@ -129,12 +132,10 @@ impl<T: Delivery> Pipeline<T> {
         receiver
     }
 
-    /// How many blocks may be in flight. Their sizes are not known before they arrive, so it
-    /// starts at one, and grows with the number that have been seen.
-    fn window(&self) -> usize {
+    /// How many blocks may be in flight, if none is larger than the largest so far.
+    fn full_window(&self) -> usize {
         let conf = &self.remote.conf;
         let by_size = usize::try_from(conf.max_bytes_in_flight / self.largest.max(1));
-        let by_count = conf.max_blocks_in_flight.min(self.received.saturating_mul(16));
-        by_count.min(by_size.unwrap_or(usize::MAX)).max(1)
+        conf.max_blocks_in_flight.min(by_size.unwrap_or(usize::MAX)).max(1)
     }
 }
