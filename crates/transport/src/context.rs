@@ -1,9 +1,12 @@
 //! Setting connections up: TLS, the bootstraps, and the driver.
 
-use std::sync::Arc;
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 use std::{fmt, io};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::Handle;
 use uuid::Uuid;
@@ -33,6 +36,8 @@ pub struct TransportContext {
     client_bootstraps: Vec<Arc<dyn ClientBootstrap>>,
     server_bootstraps: Vec<Arc<dyn ServerBootstrap>>,
     server_runtimes: Vec<Handle>,
+    /// By name. Their type is erased because a factory is built on a context.
+    pub(crate) shared_factories: Arc<Mutex<HashMap<String, Weak<dyn Any + Send + Sync>>>>,
 }
 
 impl TransportContext {
@@ -44,6 +49,7 @@ impl TransportContext {
             client_bootstraps: Vec::new(),
             server_bootstraps: Vec::new(),
             server_runtimes: Vec::new(),
+            shared_factories: Arc::default(),
         }
     }
 
@@ -51,6 +57,8 @@ impl TransportContext {
     #[must_use]
     pub fn with_client_bootstrap(mut self, bootstrap: impl ClientBootstrap) -> Self {
         self.client_bootstraps.push(Arc::new(bootstrap));
+        // Connections that were opened without it may have another identity.
+        self.shared_factories = Arc::default();
         self
     }
 

@@ -44,6 +44,23 @@ impl TransportContext {
         let pools = Mutex::new(Some(HashMap::new()));
         TransportClientFactory(Arc::new(Factory { context: self.clone(), pools }))
     }
+
+    /// The factory that all users of this context and its clones get under `name`. It lasts while
+    /// one of them holds it. A context that is given another client bootstrap shares none with
+    /// the context that it came from.
+    pub fn shared_client_factory(&self, name: &str) -> TransportClientFactory {
+        let mut shared = self.shared_factories.lock();
+        let found = shared.get(name).and_then(|factory| factory.upgrade()?.downcast().ok());
+        if let Some(factory) = found.filter(|found: &Arc<Factory>| found.pools.lock().is_some()) {
+            return TransportClientFactory(factory);
+        }
+        if shared.len() == shared.capacity() {
+            shared.retain(|_, factory| factory.strong_count() > 0);
+        }
+        let factory = self.client_factory();
+        shared.insert(name.into(), Arc::downgrade(&factory.0) as _);
+        factory
+    }
 }
 
 impl TransportClientFactory {

@@ -28,8 +28,10 @@ use crate::{BlockId, ChecksumAlgorithm, Diagnosis, ExecutorShuffleInfo};
 
 /// One application's client of one shuffle service, be it emberwire's or Spark's.
 ///
-/// It connects when first used, and again when the connection is lost. Clones share their
-/// connections. Dropping the future of a call is safe, though the service may still carry it out.
+/// It connects when first used, and again when the connection is lost. The clients and
+/// [fetchers](crate::BlockFetcher) of one context and application share their connections, which
+/// close when the last of them is gone. Dropping the future of a call is safe, though the service
+/// may still carry it out.
 #[derive(Clone, Debug)]
 pub struct BlockClient {
     remote: Arc<Remote>,
@@ -90,7 +92,8 @@ impl BlockClient {
     /// Like [`fetch`](Self::fetch), but each block goes to a file in `dir` that is named after it,
     /// and is never held in memory. `on_stored` is told each block and its size.
     ///
-    /// A file appears only when it is whole, even if the future is dropped.
+    /// A file appears only when it is whole, even if the future is dropped. Poll the future or
+    /// drop it: other answers on the connection wait behind a block that is being stored.
     ///
     /// # Errors
     ///

@@ -8,7 +8,6 @@ use emberwire_protocol::{Decodable, Encodable};
 use emberwire_transport::{
     Address, Error, ErrorKind, TransportClient, TransportClientFactory, TransportContext,
 };
-use tokio::sync::Semaphore;
 
 use super::conf::ClientConf;
 use super::error::ClientError;
@@ -21,20 +20,17 @@ pub(crate) struct Remote {
     pub(crate) conf: ClientConf,
     pub(crate) max_retries: u32,
     pub(crate) retry_wait: Duration,
-    /// One permit for each stream that may be open at the service.
-    pub(super) streams: Arc<Semaphore>,
 }
 
 impl Remote {
     pub(crate) fn new(context: &TransportContext, address: Address, app_id: &str) -> Self {
         Self {
-            factory: context.client_factory(),
+            factory: context.shared_client_factory(&format!("blocks of {app_id}")),
             address,
             app_id: app_id.into(),
             conf: ClientConf::default(),
             max_retries: context.conf().max_retries(),
             retry_wait: context.conf().retry_wait(),
-            streams: Arc::new(Semaphore::new(MAX_OPEN_STREAMS)),
         }
     }
 
@@ -62,6 +58,3 @@ impl Remote {
 pub(super) fn decode<T: Decodable>(mut answer: Bytes) -> Result<T, ClientError> {
     T::decode(&mut answer).map_err(ClientError::bad_answer)
 }
-
-/// A quarter of what emberwire's service allows a connection by default.
-const MAX_OPEN_STREAMS: usize = 1024;

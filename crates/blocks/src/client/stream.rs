@@ -5,11 +5,12 @@
 //! task of its own sees it to the end even if nobody wants the blocks any more.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use emberwire_protocol::shuffle::StreamHandle;
 use emberwire_transport::{Body, Call, Error, TransportClient};
-use tokio::sync::SemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::error::ClientError;
 use super::remote::{Remote, decode};
@@ -35,25 +36,29 @@ impl Delivery for Body {
 
 /// Use it only in a task that is never aborted, and take every answer: a call that is dropped may
 /// never be sent.
-pub(crate) struct BlockStream<'a, T> {
+pub(crate) struct BlockStream<T> {
     calls: VecDeque<Call<T>>,
-    _place: Option<SemaphorePermit<'a>>,
+    _place: Option<OwnedSemaphorePermit>,
 }
 
-impl<'a, T: Delivery> BlockStream<'a, T> {
+impl<T: Delivery> BlockStream<T> {
     /// Asks for `blocks`, which must [fit one request](request::fit). If they were `abandoned`
     /// before that could be sent, the stream is empty.
     pub(crate) async fn open(
-        remote: &'a Remote,
+        remote: &Remote,
         exec_id: &str,
         blocks: &[BlockId],
         abandoned: impl Fn() -> bool,
     ) -> Result<Self, ClientError> {
-        let place = remote.streams.acquire().await.ok();
+        let empty = Self { calls: VecDeque::new(), _place: None };
         if abandoned() {
-            return Ok(Self { calls: VecDeque::new(), _place: None });
+            return Ok(empty);
         }
         let connection = remote.connect().await?;
+        let place = connection.state::<Places>().0.clone().acquire_owned().await.ok();
+        if abandoned() {
+            return Ok(empty);
+        }
         let answer = connection.send_rpc(request::encode(remote, exec_id, blocks)).await?;
         let StreamHandle { stream_id, num_chunks } = decode(answer)?;
         let count = blocks.len();
@@ -67,5 +72,15 @@ impl<'a, T: Delivery> BlockStream<'a, T> {
     /// The answer for the next block, or `None` after the last.
     pub(crate) async fn next(&mut self) -> Option<Result<T, Error>> {
         Some(self.calls.pop_front()?.await)
+    }
+}
+
+/// One permit for each stream that a connection may have open.
+struct Places(Arc<Semaphore>);
+
+impl Default for Places {
+    /// A quarter of what emberwire's service allows by default.
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(1024)))
     }
 }

@@ -11,7 +11,10 @@ use emberwire_blocks::{
     BlockClient, BlockData, BlockFetcher, ClientConf, ClientError, FetchedBlock, Location,
     LostBlock,
 };
-use emberwire_transport::{ErrorKind, NoOpRpcHandler, TransportConf, TransportContext};
+use emberwire_transport::bootstrap::{ClientBootstrap, Handshake};
+use emberwire_transport::{
+    Error, ErrorKind, NoOpRpcHandler, TransportConf, TransportContext, async_trait,
+};
 use futures_util::StreamExt;
 use tokio::net::TcpSocket;
 
@@ -224,9 +227,7 @@ async fn a_dropped_fetcher_asks_for_no_more_and_leaves_no_file() {
     check(fetcher.next().await.unwrap().unwrap());
     drop(fetcher);
     // The connection closes once the last request has run its course.
-    while service.server.stats().active_connections > 0 {
-        tokio::time::sleep(Duration::from_millis(5)).await;
-    }
+    until_idle(&service).await;
     assert_eq!(std::fs::read_dir(&dir).unwrap().count(), 0);
     assert!(service.blocks_opened() <= 256);
 }
@@ -254,4 +255,50 @@ async fn a_fetch_is_a_stream_that_ends_at_its_first_error() {
     assert!(results.into_iter().map(Result::unwrap).eq(expected));
     assert_eq!(fetch.remaining().len(), 10);
     assert!(fetch.next().await.is_err(), "`next` asks again");
+}
+
+struct AnotherIdentity;
+
+#[async_trait]
+impl ClientBootstrap for AnotherIdentity {
+    async fn bootstrap(&self, _: &mut Handshake) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn clients_of_one_context_and_application_share_a_connection() {
+    let (service, context) = (Service::start(|_| Fate::Served).await, context());
+    let accepted = || service.server.stats().accepted_connections;
+    let connect = async |context: &TransportContext, app_id| {
+        let client = BlockClient::new(context, service.server.local_addr().into(), app_id);
+        client.fetch("1", blocks(1, 1).map(|(id, _)| id)).next().await.unwrap();
+        client
+    };
+    let mut clients = Vec::new();
+    for _ in 0..20 {
+        clients.push(connect(&context.clone(), "app-1").await);
+        let mut fetcher = BlockFetcher::new(&context, "app-1", ClientConf::default());
+        fetcher.add(service.location("1"), blocks(1, 1));
+        assert_eq!(drain(fetcher).await.len(), 0);
+    }
+    assert_eq!(accepted(), 1);
+
+    clients.push(connect(&context, "app-2").await);
+    assert_eq!(accepted(), 2);
+    clients.push(connect(&context.clone().with_client_bootstrap(AnotherIdentity), "app-1").await);
+    assert_eq!(accepted(), 3);
+
+    drop(clients);
+    until_idle(&service).await;
+}
+
+/// The server's counters give no event to wait on.
+async fn until_idle(service: &Service) {
+    let closed = async {
+        while service.server.stats().active_connections > 0 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), closed).await.unwrap();
 }
