@@ -34,7 +34,7 @@ pub(crate) enum Load {
     Custom(Device, Find),
 }
 
-type Find = Box<dyn FnOnce(&DiskThread) -> Result<ManagedBuffer, HandlerError> + Send>;
+type Find = Box<dyn FnOnce(&DiskThread) -> Result<Payload, HandlerError> + Send>;
 
 impl Payload {
     /// Content that is found only when it is next to be sent, so that a long queue holds neither
@@ -51,9 +51,10 @@ impl Payload {
     /// A connection runs several of these at once when they wait for their disks, and many in one
     /// job when they do not. A file is sent as `find` gives it, so pass it through
     /// [`FileSegment::load`]: an error after the header has left would close the connection.
+    /// `find` may also give a payload on another device, to go on there.
     pub fn on_device(
         device: Device,
-        find: impl FnOnce(&DiskThread) -> Result<ManagedBuffer, HandlerError> + Send + 'static,
+        find: impl FnOnce(&DiskThread) -> Result<Self, HandlerError> + Send + 'static,
     ) -> Self {
         Self(Content::Unloaded(Load::Custom(device, Box::new(find))))
     }
@@ -144,15 +145,14 @@ impl Load {
         }
     }
 
-    /// Gives content that is ready to be sent.
     pub(crate) fn run(self, thread: &DiskThread) -> Result<Content, HandlerError> {
-        let (buffer, device) = match self {
-            Self::File(file) => (file.load()?, file.device.clone()),
-            Self::Custom(device, find) => (guarded(|| find(thread))??, device),
+        let (content, device) = match self {
+            Self::File(file) => (file.load()?.into(), file.device.clone()),
+            Self::Custom(device, find) => (guarded(|| find(thread))??.0, device),
         };
-        Ok(match buffer {
-            ManagedBuffer::Memory(bytes) => Content::Memory(bytes),
-            ManagedBuffer::File(segment) => Content::File(DeviceFile::new(segment, device)),
+        Ok(match content {
+            Content::Unplaced(segment) => Content::File(DeviceFile::new(segment, device)),
+            other => other,
         })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
 use super::executor::Executor;
@@ -27,6 +27,7 @@ pub(super) struct Application {
     created: Instant,
     /// The seconds from `created` to its last request.
     last_request: AtomicU64,
+    last_fetch: Mutex<Option<Instant>>,
 }
 
 /// What is remembered of an application.
@@ -57,12 +58,15 @@ pub struct ApplicationSummary {
     /// The highest attempt that its executors have named, if any did.
     #[serde(default)]
     pub attempt: Option<i32>,
+    /// The seconds since it last opened a fetch, if it has since the service started.
+    #[serde(default)]
+    pub last_fetch_seconds: Option<u64>,
 }
 
 impl Application {
     pub(super) fn new(id: Arc<str>, share: Share, metrics: AppMetrics) -> Self {
-        let (record, last_request) = Default::default();
-        Self { id, share, metrics, record, created: Instant::now(), last_request }
+        let (record, last_request, last_fetch) = Default::default();
+        Self { id, share, metrics, record, created: Instant::now(), last_request, last_fetch }
     }
 
     pub(super) fn executor(&self, exec_id: &str) -> Option<Arc<Executor>> {
@@ -81,6 +85,15 @@ impl Application {
         self.last_request.store(self.created.elapsed().as_secs(), Ordering::Relaxed);
     }
 
+    pub(super) fn note_fetch(&self) {
+        *self.last_fetch.lock() = Some(Instant::now());
+    }
+
+    /// The time since it last opened a fetch, if it has since the service started.
+    pub(super) fn since_last_fetch(&self) -> Option<Duration> {
+        self.last_fetch.lock().map(|at| at.elapsed())
+    }
+
     /// The memory that an application of this id takes before its executors and secrets.
     pub(super) fn base_size(id: &str) -> u64 {
         BASE_SIZE + 3 * id.len() as u64
@@ -96,6 +109,7 @@ impl Application {
             has_secret: record.secrets.is_some(),
             idle_seconds: self.created.elapsed().saturating_sub(last_request).as_secs(),
             attempt: record.attempt,
+            last_fetch_seconds: self.since_last_fetch().map(|time| time.as_secs()),
         }
     }
 

@@ -80,9 +80,39 @@ impl BlockList {
         Ok(Self { kind, runs: runs.into_iter(), partitions: partitions.into_iter() })
     }
 
+    /// How many map tasks or RDDs are still to come.
+    pub(super) fn runs(&self) -> usize {
+        self.runs.len()
+    }
+
+    /// The next block, without taking it.
+    pub(super) fn first(&self) -> Option<BlockId> {
+        self.kind
+            .block(self.runs.as_slice().first()?.0, &mut self.partitions.as_slice().iter().copied())
+    }
+
     /// The memory that a new list takes.
     pub(super) fn heap_size(&self) -> usize {
         size_of_val(self.runs.as_slice()) + size_of_val(self.partitions.as_slice())
+    }
+}
+
+impl Kind {
+    /// A block of this kind, made of the next of `partitions`.
+    fn block(self, owner: i64, partitions: &mut impl Iterator<Item = i32>) -> Option<BlockId> {
+        let first = partitions.next()?;
+        Some(match self {
+            Self::Shuffle(shuffle_id) => {
+                BlockId::Shuffle { shuffle_id, map_id: owner, reduce_id: first }
+            }
+            Self::ShuffleBatch(shuffle_id) => BlockId::ShuffleBatch {
+                shuffle_id,
+                map_id: owner,
+                start_reduce_id: first,
+                end_reduce_id: partitions.next()?,
+            },
+            Self::Rdd => BlockId::Rdd { rdd_id: owner as i32, split: first },
+        })
     }
 }
 
@@ -96,19 +126,7 @@ impl Iterator for BlockList {
         if *left == 0 {
             self.runs.next();
         }
-        let first = self.partitions.next()?;
-        Some(match self.kind {
-            Kind::Shuffle(shuffle_id) => {
-                BlockId::Shuffle { shuffle_id, map_id: owner, reduce_id: first }
-            }
-            Kind::ShuffleBatch(shuffle_id) => BlockId::ShuffleBatch {
-                shuffle_id,
-                map_id: owner,
-                start_reduce_id: first,
-                end_reduce_id: self.partitions.next()?,
-            },
-            Kind::Rdd => BlockId::Rdd { rdd_id: owner as i32, split: first },
-        })
+        self.kind.block(owner, &mut self.partitions)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

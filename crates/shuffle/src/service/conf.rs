@@ -46,6 +46,14 @@ pub struct ServiceConf {
     /// How many index and data files stay open between reads; never more than half of the
     /// process's limit. `E.maxCachedFiles`; 16,384.
     pub max_cached_files: usize,
+    /// Whether the bytes beside a cold block are read for the reducers that will come.
+    /// `E.readAhead`; true.
+    pub read_ahead: bool,
+    /// How many bytes may be read ahead into the page cache and not yet served.
+    /// `E.maxReadAheadSize`; an eighth of the memory of the host, or of the control group.
+    pub max_read_ahead_size: Option<u64>,
+    /// A fetch that takes this long is logged. Zero logs none. `E.slowFetchThreshold`; 10 s.
+    pub slow_fetch_threshold: Duration,
     /// The largest RPC, in bytes. `E.maxRequestSize`; 16 MiB.
     pub max_request_size: u64,
     /// The memory for the block lists of all open streams, in bytes. No application may hold more
@@ -79,6 +87,9 @@ impl ServiceConf {
             expiry_grace: Duration::from_secs(3600),
             index_cache_size: 16 << 20,
             max_cached_files: 16_384,
+            read_ahead: true,
+            max_read_ahead_size: None,
+            slow_fetch_threshold: Duration::from_secs(10),
             max_request_size: 16 << 20,
             max_block_list_size: 256 << 20,
             max_registry_size: 256 << 20,
@@ -133,6 +144,11 @@ impl ServiceConf {
             max_cached_files: spark
                 .integer(&own_key("maxCachedFiles"))?
                 .unwrap_or(d.max_cached_files),
+            read_ahead: flag(own_key("readAhead"), d.read_ahead)?,
+            max_read_ahead_size: spark.size(&own_key("maxReadAheadSize"))?,
+            slow_fetch_threshold: spark
+                .duration(&own_key("slowFetchThreshold"))?
+                .unwrap_or(d.slow_fetch_threshold),
             max_request_size: limit(MAX_REQUEST_SIZE, d.max_request_size)?,
             max_block_list_size: limit(MAX_BLOCK_LIST_SIZE, d.max_block_list_size)?,
             max_registry_size: limit(MAX_REGISTRY_SIZE, d.max_registry_size)?,

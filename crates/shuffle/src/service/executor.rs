@@ -84,6 +84,13 @@ impl Executor {
         })
     }
 
+    /// Which of its directories the file of this name belongs in.
+    pub(super) fn dir_index(&self, name: &str) -> Result<usize, RequestError> {
+        let path = self.path(name)?;
+        let holder = path.ancestors().nth(2);
+        Ok(self.dirs.iter().position(|dir| Some(dir.path()) == holder).unwrap_or(0))
+    }
+
     /// The memory that this takes, with its place in its application's table.
     pub(super) fn size(&self) -> u64 {
         let layout = match Arc::ptr_eq(&self.layout, &USUAL_LAYOUT) {

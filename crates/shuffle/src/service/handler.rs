@@ -20,10 +20,11 @@ use super::application::Application;
 use super::conf::MAX_REQUEST_SIZE;
 use super::error::RequestError;
 use super::executor::{ALLOCATION_OVERHEAD, Executor};
+use super::fetch_log::Fetcher;
 use super::gate::{Admitted, Request};
-use super::operations;
 use super::shared::Shared;
 use super::stream::Stream;
+use super::{disk, operations};
 
 /// The directories of more executors than this are listed on another thread.
 const MAX_INLINE_EXECUTORS: usize = 64;
@@ -61,6 +62,15 @@ impl RpcHandler for BlockHandler {
         Err(self.refuse_push(self.shared.gate.authorize(peer, &block.app_id).err()))
     }
 
+    fn max_request_len(&self) -> Option<usize> {
+        self.shared.conf.max_request_size.try_into().ok()
+    }
+
+    fn refuse_request(&self, _: &TransportClient, len: usize) -> HandlerError {
+        self.shared.metrics.failed_requests.inc();
+        self.shared.gate.too_large(len).reply()
+    }
+
     fn stream_manager(&self) -> Option<&dyn StreamManager> {
         Some(&*self.streams)
     }
@@ -80,7 +90,8 @@ impl BlockHandler {
                 let refreshed = operations::refresh(shared, &app_id, slice::from_ref(&exec_id));
                 refreshed.await.map_err(RequestError::reply)?;
                 let register = |chunks| self.streams.register_stream(peer, chunks);
-                let handle = Stream::open(shared, application, app_id, exec_id, blocks, register)?;
+                let fetcher = Fetcher { app_id, exec_id, peer: peer.peer().into() };
+                let handle = Stream::open(shared, application, fetcher, blocks, register)?;
                 shared.metrics.open_latency.observe(began.elapsed().as_secs_f64());
                 return Ok(handle.to_bytes());
             }
@@ -90,19 +101,21 @@ impl BlockHandler {
                 Box::pin(self.local_dirs(&application, app_id, exec_ids)).await
             }
             Request::Remove { exec_id, names } => {
-                let remove = move |shared: &Shared, executor: &Executor| {
-                    let num_removed_blocks = shared.disk.remove(executor, &names)?;
-                    Ok(BlocksRemoved { num_removed_blocks }.to_bytes())
-                };
-                Box::pin(self.on_files(&application, &app_id, exec_id, remove)).await
+                Box::pin(async {
+                    let executor = self.executor(&app_id, &exec_id).await?;
+                    let removed = disk::remove(&shared.disk, &application.share, &executor, names);
+                    Ok(BlocksRemoved { num_removed_blocks: removed.await? }.to_bytes())
+                })
+                .await
             }
             Request::Diagnose(request) => {
-                let exec_id = request.exec_id.clone();
-                let diagnose = move |shared: &Shared, executor: &Executor| {
-                    let cause = shared.disk.diagnose(executor, &request)? as i8;
-                    Ok(CorruptionCause { cause }.to_bytes())
-                };
-                Box::pin(self.on_files(&application, &app_id, exec_id, diagnose)).await
+                Box::pin(async {
+                    let executor = self.executor(&app_id, &request.exec_id).await?;
+                    let cause =
+                        disk::diagnose(&shared.disk, &application.share, &executor, request);
+                    Ok(CorruptionCause { cause: cause.await? as i8 }.to_bytes())
+                })
+                .await
             }
         };
         drop(charge);
@@ -126,18 +139,9 @@ impl BlockHandler {
         Ok(Bytes::new())
     }
 
-    /// Runs `work` on an executor's files, on a thread that may wait for a disk.
-    async fn on_files(
-        &self,
-        application: &Application,
-        app_id: &str,
-        exec_id: String,
-        work: impl FnOnce(&Shared, &Executor) -> Result<Bytes, RequestError> + Send + 'static,
-    ) -> Result<Bytes, RequestError> {
-        let shared = self.shared.clone();
-        operations::refresh(&shared, app_id, slice::from_ref(&exec_id)).await?;
-        let executor = shared.registry.executor(app_id, &exec_id)?;
-        application.share.disk.run(move || work(&shared, &executor)).await
+    async fn executor(&self, app_id: &str, exec_id: &str) -> Result<Arc<Executor>, RequestError> {
+        operations::refresh(&self.shared, app_id, &[exec_id.into()]).await?;
+        self.shared.registry.executor(app_id, exec_id)
     }
 
     async fn local_dirs(

@@ -1,4 +1,4 @@
-//! `/healthz` and `/metrics`. Nothing can be changed through this port.
+//! `/metrics`, `/healthz` and `/livez`. Nothing can be changed through this port.
 
 use std::convert::Infallible;
 use std::future::ready;
@@ -46,13 +46,14 @@ fn route(request: &Request<Incoming>, shared: &Shared) -> Response<Full<Bytes>> 
     }
     match request.uri().path() {
         "/metrics" => respond(StatusCode::OK, OPEN_METRICS, shared.metrics_text()),
+        "/livez" => respond(StatusCode::OK, PLAIN_TEXT, "ok\n"),
         "/healthz" => match shared.keeper.trouble() {
             None => respond(StatusCode::OK, PLAIN_TEXT, "ok\n"),
             Some(_) => {
                 respond(StatusCode::SERVICE_UNAVAILABLE, PLAIN_TEXT, "state is not being stored\n")
             }
         },
-        _ => respond(StatusCode::NOT_FOUND, PLAIN_TEXT, "try /metrics or /healthz\n"),
+        _ => respond(StatusCode::NOT_FOUND, PLAIN_TEXT, "try /metrics, /healthz or /livez\n"),
     }
 }
 

@@ -236,7 +236,7 @@ impl ShuffleService {
         socket.map(|socket| sender.send(socket));
         shared.keeper.start(home, sender).map_err(StateError::io(state_dir))?;
         self.listening.spawn(admin::server::serve(sockets, shared.clone()));
-        self.upkeep.spawn(upkeep::close_files(shared.clone()));
+        self.upkeep.spawn(upkeep::tend_disks(shared.clone()));
         self.upkeep.spawn(upkeep::expire_executors(shared.clone()));
         self.upkeep.spawn(upkeep::watch_store(shared));
         Ok(())

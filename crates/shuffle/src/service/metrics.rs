@@ -8,8 +8,12 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::{Metric, Registry};
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+use super::disk::DiskMetrics;
+use super::fetch_log::ReasonCounters;
+use super::series::{add, timer, timers};
 
 /// Applications beyond this many share the series whose `app` is empty.
 const MAX_LABELLED_APPS: usize = 256;
@@ -27,7 +31,11 @@ pub(super) struct Metrics {
     pub(super) bytes: Counter,
     pub(super) failed_chunks: Counter,
     pub(super) failed_requests: Counter,
+    pub(super) fetch_failures: ReasonCounters,
+    pub(super) slow_fetches: Counter,
     pub(super) disk_reads: Counter,
+    pub(super) disks: DiskMetrics,
+    evicted_connections: Counter,
     connections: Counter,
     refused_connections: Counter,
     connection_errors: Counter,
@@ -53,6 +61,7 @@ pub(super) struct Metrics {
     app_bytes: Family<AppLabel, Counter>,
     app_failed_chunks: Family<AppLabel, Counter>,
     app_queued_chunks: Family<AppLabel, Gauge>,
+    app_fetch_latency: Family<AppLabel, Histogram, fn() -> Histogram>,
 }
 
 /// One application's series.
@@ -62,6 +71,7 @@ pub(super) struct AppMetrics {
     pub(super) bytes: Counter,
     pub(super) failed_chunks: Counter,
     pub(super) queued_chunks: Gauge,
+    pub(super) fetch_latency: Histogram,
 }
 
 impl Metrics {
@@ -81,7 +91,15 @@ impl Metrics {
             bytes: add(all, "block_bytes", "Bytes of blocks handed to connections"),
             failed_chunks: add(all, "failed_chunks", "Chunks that could not be read"),
             failed_requests: add(all, "failed_requests", "RPCs that were refused or failed"),
-            disk_reads: add(all, "disk_reads", "Chunks that needed a disk thread"),
+            disk_reads: add(all, "disk_reads", "Reads that had to wait for a disk"),
+            disks: DiskMetrics::register(all),
+            fetch_failures: add(all, "fetch_failures", "Chunks that could not be read, by reason"),
+            slow_fetches: add(all, "slow_fetches", "Fetches that took longer than the threshold"),
+            evicted_connections: add(
+                all,
+                "evicted_connections",
+                "Peers closed because they lagged",
+            ),
             connections: add(all, "connections", "Connections that were accepted"),
             refused_connections: add(all, "refused_connections", "Connections over a limit"),
             connection_errors: add(
@@ -110,6 +128,7 @@ impl Metrics {
             app_bytes: add(all, "app_block_bytes", "Bytes served, by application"),
             app_failed_chunks: add(all, "app_failed_chunks", "Failed chunks, by application"),
             app_queued_chunks: add(all, "app_queued_chunks", "Chunks opened and not yet served"),
+            app_fetch_latency: timers(all, "app_fetch_seconds", "Time of a fetch, by application"),
             labelled_apps: Mutex::default(),
             registry,
         }
@@ -126,6 +145,7 @@ impl Metrics {
             bytes: self.app_bytes.get_or_create_owned(&label),
             failed_chunks: self.app_failed_chunks.get_or_create_owned(&label),
             queued_chunks: self.app_queued_chunks.get_or_create_owned(&label),
+            fetch_latency: self.app_fetch_latency.get_or_create_owned(&label),
         }
     }
 
@@ -138,6 +158,7 @@ impl Metrics {
         self.app_bytes.remove(&label);
         self.app_failed_chunks.remove(&label);
         self.app_queued_chunks.remove(&label);
+        self.app_fetch_latency.remove(&label);
     }
 
     /// Copies the figures that the servers keep themselves.
@@ -147,6 +168,7 @@ impl Metrics {
         raise(&self.connections, sum(|stats| stats.accepted_connections));
         raise(&self.refused_connections, sum(|stats| stats.refused_connections));
         raise(&self.connection_errors, sum(|stats| stats.connection_errors));
+        raise(&self.evicted_connections, sum(|stats| stats.evicted_connections));
         self.active_connections.set(sum(|stats| stats.active_connections) as i64);
         self.buffered_bytes.set(sum(|stats| stats.buffered_bytes) as i64);
     }
@@ -163,17 +185,4 @@ impl Metrics {
 /// The format has no escape for most control characters, and the text may end up on a terminal.
 fn label(app_id: &str) -> AppLabel {
     [("app", app_id.escape_debug().to_string())]
-}
-
-fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-    let metric = M::default();
-    registry.register(name, help, metric.clone());
-    metric
-}
-
-/// Buckets from 0.1 ms to 105 s.
-fn timer(registry: &mut Registry, name: &str, help: &str) -> Histogram {
-    let histogram = Histogram::new(exponential_buckets(0.0001, 4.0, 11));
-    registry.register(name, help, histogram.clone());
-    histogram
 }

@@ -19,6 +19,7 @@ mod directories;
 mod disk;
 mod error;
 mod executor;
+mod fetch_log;
 mod gate;
 mod handler;
 mod handover;
@@ -30,6 +31,7 @@ mod quota;
 mod registry;
 mod removal;
 mod secrets;
+mod series;
 mod share;
 mod shared;
 mod state;
@@ -39,6 +41,7 @@ mod tenure;
 #[cfg(test)]
 mod tests;
 mod upkeep;
+mod warnings;
 
 pub use self::admin::client::AdminClient;
 pub use self::admin::protocol::{Ended, SecretChange};

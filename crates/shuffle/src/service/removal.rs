@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
+use emberwire_transport::DiskThread;
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, openat, unlinkat};
 use rustix::io::Errno;
 
@@ -73,12 +74,12 @@ impl Protected {
 
 /// Deletes a directory with all that is in it, as far as it can, and gives the first failure. It
 /// follows no link, in `dir` or below, and enters no other mount. This waits for the disk.
-pub(super) fn remove_tree(dir: &Path) -> io::Result<()> {
+pub(super) fn remove_tree(dir: &Path, thread: &DiskThread) -> io::Result<()> {
     let (Some(parent), Some(name)) = (dir.parent(), dir.file_name()) else {
         return Err(io::ErrorKind::InvalidInput.into());
     };
     let removed = open_dir(parent)
-        .and_then(|parent| remove_dir(parent.as_fd(), name, mount_of(parent.as_fd())?, 0));
+        .and_then(|parent| remove_dir(parent.as_fd(), name, mount_of(parent.as_fd())?, 0, thread));
     match removed {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::LOOP | Errno::NOTDIR)) => {
@@ -88,7 +89,13 @@ pub(super) fn remove_tree(dir: &Path) -> io::Result<()> {
     }
 }
 
-fn remove_dir(parent: BorrowedFd<'_>, name: &OsStr, mount: Mount, depth: usize) -> io::Result<()> {
+fn remove_dir(
+    parent: BorrowedFd<'_>,
+    name: &OsStr,
+    mount: Mount,
+    depth: usize,
+    thread: &DiskThread,
+) -> io::Result<()> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let dir = openat(parent, name, flags, Mode::empty())?;
     if mount_of(dir.as_fd())? != mount {
@@ -99,6 +106,7 @@ fn remove_dir(parent: BorrowedFd<'_>, name: &OsStr, mount: Mount, depth: usize) 
     }
     let mut outcome = Ok(());
     for entry in Dir::read_from(&dir)? {
+        thread.end_step();
         let entry = entry?;
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
         if name == "." || name == ".." {
@@ -106,7 +114,9 @@ fn remove_dir(parent: BorrowedFd<'_>, name: &OsStr, mount: Mount, depth: usize) 
         }
         let removed = match unlinkat(&dir, name, AtFlags::empty()) {
             // Linux and macOS differ in how they say that it is a directory.
-            Err(Errno::ISDIR | Errno::PERM) => remove_dir(dir.as_fd(), name, mount, depth + 1),
+            Err(Errno::ISDIR | Errno::PERM) => {
+                remove_dir(dir.as_fd(), name, mount, depth + 1, thread)
+            }
             removed => removed.map_err(Into::into),
         };
         if removed.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {

@@ -7,15 +7,15 @@ use std::time::Instant;
 
 use emberwire_transport::{TransportConf, TransportServer};
 use parking_lot::Mutex;
-use rustix::process::{Resource, getrlimit};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
 use super::admin::client::AdminClient;
 use super::admin::protocol::Request;
 use super::conf::{MAX_BLOCK_LIST_SIZE, ServiceConf};
-use super::disk::{Cache, Confinement, Disk};
+use super::disk::Disk;
 use super::error::RequestError;
+use super::fetch_log::FetchLog;
 use super::gate::Gate;
 use super::metrics::Metrics;
 use super::quota::Quota;
@@ -38,7 +38,8 @@ pub(super) struct Shared {
     pub(super) keyring: Arc<Keyring>,
     pub(super) keeper: Keeper,
     pub(super) tenure: Tenure,
-    pub(super) disk: Disk,
+    pub(super) disk: Arc<Disk>,
+    pub(super) fetch_log: FetchLog,
     pub(super) block_lists: Quota,
     pub(super) metrics: Arc<Metrics>,
     /// Their handlers refer back to this, so the service takes them out when it ends.
@@ -61,22 +62,16 @@ impl Shared {
     /// With an empty registry, and nothing started.
     pub(super) fn new(conf: ServiceConf, transport: &TransportConf, state_dir: PathBuf) -> Self {
         let metrics = Arc::new(Metrics::new());
-        let shares = Shares::new(transport.disk_threads());
+        let shares = Shares::new();
         let registry = Arc::new(Registry::new(conf.max_registry_size, shares, metrics.clone()));
-        let confinement = Confinement {
-            roots: conf.roots.clone(),
-            state_dir: state_dir.clone(),
-            require_app_id: conf.require_app_id_in_path,
-            verify_at_read: conf.verify_block_paths,
-        };
-        let spare_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2;
-        let max_files = spare_files.min(conf.max_cached_files as u64) as usize;
+        let (failures, slow) = (metrics.fetch_failures.clone(), metrics.slow_fetches.clone());
         Self {
             gate: Gate::new(&conf, registry.clone()),
             keyring: Arc::new(Keyring::new(registry.clone())),
             keeper: Keeper::new(registry.clone(), metrics.clone()),
             tenure: Tenure::default(),
-            disk: Disk { confinement, cache: Cache::new(max_files, conf.index_cache_size) },
+            disk: Arc::new(Disk::new(&conf, transport, &state_dir, metrics.disks.clone())),
+            fetch_log: FetchLog::new(conf.slow_fetch_threshold, failures, slow),
             block_lists: Quota::new("a block list", MAX_BLOCK_LIST_SIZE, conf.max_block_list_size),
             servers: Mutex::default(),
             listeners: Mutex::default(),
@@ -109,8 +104,9 @@ impl Shared {
         metrics.state_at_risk.set(self.keeper.trouble().is_some().into());
         metrics.block_list_bytes.set(self.block_lists.held() as i64);
         metrics.decoded_bytes.set(self.gate.decoded.held() as i64);
-        metrics.cached_files.set(self.disk.cache.files() as i64);
-        metrics.cache_bytes.set(self.disk.cache.size() as i64);
+        metrics.cached_files.set(self.disk.cache_room.descriptors() as i64);
+        metrics.cache_bytes.set(self.disk.cache_room.size() as i64);
+        self.disk.update_gauges();
         let servers: Vec<_> = self.servers.lock().iter().map(TransportServer::stats).collect();
         metrics.copy_from(&servers);
         metrics.encode()

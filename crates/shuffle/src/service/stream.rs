@@ -1,17 +1,19 @@
-//! An open stream: the blocks of one request, each looked for only when it is due.
+//! An open stream: the blocks of one request, each read on its device once it has been asked for.
 
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use emberwire_buffer::ManagedBuffer;
 use emberwire_protocol::shuffle::StreamHandle;
-use emberwire_transport::{HandlerError, Payload};
+use emberwire_transport::{DiskThread, HandlerError, Payload};
 
 use super::application::Application;
 use super::block_list::BlockList;
+use super::disk::{Block, Lane, Progress, Shuffle, Step};
 use super::error::RequestError;
+use super::executor::Executor;
+use super::fetch_log::{Fetcher, Reason};
 use super::quota::Charge;
 use super::shared::Shared;
 use crate::BlockId;
@@ -25,12 +27,30 @@ pub(super) struct Stream {
     shared: Arc<Shared>,
     /// Whose share it uses.
     application: Arc<Application>,
-    app_id: String,
-    exec_id: String,
+    fetcher: Fetcher,
+    shuffle: Option<Arc<Shuffle>>,
     id: OnceLock<i64>,
     opened: Instant,
     _charge: Charge,
+    chunks: usize,
     unserved: AtomicUsize,
+    bytes: AtomicU64,
+}
+
+/// One chunk that has been asked for.
+struct Chunk {
+    source: Arc<Source>,
+    id: BlockId,
+    index: u32,
+}
+
+/// An executor as one stream sees it.
+#[derive(Debug)]
+struct Source {
+    stream: Arc<Stream>,
+    executor: Arc<Executor>,
+    /// One for each of its directories.
+    lanes: Vec<Arc<Lane>>,
 }
 
 impl Stream {
@@ -38,76 +58,39 @@ impl Stream {
     pub(super) fn open(
         shared: &Arc<Shared>,
         application: Arc<Application>,
-        app_id: String,
-        exec_id: String,
+        fetcher: Fetcher,
         blocks: BlockList,
         register: impl FnOnce(Chunks) -> Result<i64, HandlerError>,
     ) -> Result<StreamHandle, HandlerError> {
-        let num_chunks = blocks.len();
-        let size = (blocks.heap_size() + app_id.len() + exec_id.len() + STREAM_OVERHEAD) as u64;
+        let chunks = blocks.len();
+        let size = (blocks.heap_size() + fetcher.heap_size() + STREAM_OVERHEAD) as u64;
         let charge = shared.block_lists.charge(&application.share.block_lists, size);
         let charge = charge.map_err(RequestError::reply)?;
         shared.metrics.open_streams.inc();
-        application.metrics.queued_chunks.inc_by(num_chunks as i64);
+        application.metrics.queued_chunks.inc_by(chunks as i64);
+        application.note_fetch();
+        let note_fetch =
+            |first| shared.disk.read_ahead.note_fetch(&application.id, first, blocks.runs());
         let stream = Arc::new(Self {
             shared: shared.clone(),
+            shuffle: blocks.first().and_then(note_fetch),
             application,
-            _charge: charge,
-            app_id,
-            exec_id,
+            fetcher,
             id: OnceLock::new(),
             opened: Instant::now(),
-            unserved: AtomicUsize::new(num_chunks),
+            _charge: charge,
+            chunks,
+            unserved: AtomicUsize::new(chunks),
+            bytes: AtomicU64::new(0),
         });
-        let stream_id = register(Chunks { blocks, taken: 0, stream: stream.clone() })?;
+        let stream_id =
+            register(Chunks { blocks, taken: 0, source: None, stream: stream.clone() })?;
         stream.id.get_or_init(|| stream_id);
-        Ok(StreamHandle { stream_id, num_chunks: num_chunks as i32 })
+        Ok(StreamHandle { stream_id, num_chunks: chunks as i32 })
     }
 
-    async fn serve(
-        self: Arc<Self>,
-        index: usize,
-        id: BlockId,
-    ) -> Result<ManagedBuffer, HandlerError> {
-        self.application.share.take_turn().await;
-        let block = self.read(id).await;
-        self.account(id, block.as_ref().ok().map(ManagedBuffer::len));
-        block.map_err(|error| match (id, &error) {
-            // Spark's two wordings, for a chunk and for a download.
-            (BlockId::Rdd { .. }, RequestError::Open { cause, .. })
-                if cause.kind() == io::ErrorKind::NotFound =>
-            {
-                let stream = self.id.get().unwrap_or(&-1);
-                format!("Chunk was not found. Stream '{stream}_{index}' was not found. {error}")
-                    .into()
-            }
-            _ => error.reply(),
-        })
-    }
-
-    async fn read(&self, id: BlockId) -> Result<ManagedBuffer, RequestError> {
-        let executor = self.shared.registry.executor(&self.app_id, &self.exec_id)?;
-        if let Some(block) = self.shared.disk.read_cached(&executor, id) {
-            return Ok(block);
-        }
-        self.shared.metrics.disk_reads.inc();
-        let shared = self.shared.clone();
-        // Boxed, so that each of the many queued chunks need not have room for it.
-        Box::pin(self.application.share.disk.run(move || shared.disk.read(&executor, id))).await
-    }
-
-    fn account(&self, id: BlockId, len: Option<u64>) {
+    fn succeed(&self, id: BlockId, len: u64) {
         let (all, app) = (&self.shared.metrics, &self.application.metrics);
-        self.application.share.charge(len.unwrap_or(0));
-        app.queued_chunks.dec();
-        if self.unserved.fetch_sub(1, Ordering::Relaxed) == 1 {
-            all.fetch_latency.observe(self.opened.elapsed().as_secs_f64());
-        }
-        let Some(len) = len else {
-            all.failed_chunks.inc();
-            app.failed_chunks.inc();
-            return;
-        };
         let blocks = match id {
             BlockId::ShuffleBatch { start_reduce_id, end_reduce_id, .. } => {
                 end_reduce_id.abs_diff(start_reduce_id).into()
@@ -119,6 +102,37 @@ impl Stream {
         app.blocks.inc_by(blocks);
         all.bytes.inc_by(len);
         app.bytes.inc_by(len);
+        self.bytes.fetch_add(len, Ordering::Relaxed);
+        self.count_served();
+    }
+
+    fn fail(&self, id: BlockId, index: u32, error: RequestError) -> HandlerError {
+        self.shared.metrics.failed_chunks.inc();
+        self.application.metrics.failed_chunks.inc();
+        self.shared.fetch_log.failed(&self.fetcher, id, &error);
+        self.count_served();
+        match (id, &error) {
+            // Spark's two wordings, for a chunk and for a download.
+            (BlockId::Rdd { .. }, RequestError::Open { cause, .. })
+                if cause.kind() == io::ErrorKind::NotFound =>
+            {
+                let stream = self.id.get().unwrap_or(&-1);
+                format!("Chunk was not found. Stream '{stream}_{index}' was not found. {error}")
+                    .into()
+            }
+            _ => error.reply(),
+        }
+    }
+
+    fn count_served(&self) {
+        self.application.metrics.queued_chunks.dec();
+        if self.unserved.fetch_sub(1, Ordering::Relaxed) == 1 {
+            let time = self.opened.elapsed();
+            self.shared.metrics.fetch_latency.observe(time.as_secs_f64());
+            self.application.metrics.fetch_latency.observe(time.as_secs_f64());
+            let bytes = self.bytes.load(Ordering::Relaxed);
+            self.shared.fetch_log.finished(&self.fetcher, self.chunks, bytes, time);
+        }
     }
 }
 
@@ -129,21 +143,98 @@ impl Drop for Stream {
     }
 }
 
+impl Chunk {
+    fn block(&self) -> Block<'_> {
+        let Source { stream, executor, lanes } = &*self.source;
+        let (disk, shuffle) = (&*stream.shared.disk, stream.shuffle.as_deref());
+        Block { disk, executor, lanes, id: self.id, shuffle }
+    }
+
+    /// Has `step` taken on its device.
+    fn queue(self, step: Step) -> Payload {
+        match self.block().lane(&step).map(|lane| lane.device().clone()) {
+            Ok(device) => Payload::on_device(device, move |thread| self.run(step, thread)),
+            Err(error) => failure(self.source.stream.fail(self.id, self.index, error)),
+        }
+    }
+
+    /// Takes steps for as long as they are on this thread's device.
+    fn run(self, mut step: Step, thread: &DiskThread) -> Result<Payload, HandlerError> {
+        let (block, stream) = (self.block(), &self.source.stream);
+        let fail = |error| stream.fail(self.id, self.index, error);
+        let mut lane = block.lane(&step).map_err(fail)?;
+        let (began, waits) = (Instant::now(), thread.waits());
+        let outcome = loop {
+            match block.take(step, lane, thread) {
+                Ok(Progress::Next(next)) => match block.lane(&next).map_err(fail)? {
+                    other if other.shares_device(lane) => (step, lane) = (next, other),
+                    _ => break Ok(Progress::Next(next)),
+                },
+                outcome => break outcome,
+            }
+        };
+
+        let metrics = &lane.volume.metrics;
+        thread.end_step();
+        if thread.waits() > waits {
+            stream.shared.metrics.disk_reads.inc();
+            metrics.waits.observe(began.elapsed().as_secs_f64());
+        }
+        match outcome {
+            Ok(Progress::Done(buffer)) => {
+                metrics.reads.inc();
+                metrics.bytes.inc_by(buffer.len());
+                stream.succeed(self.id, buffer.len());
+                Ok(buffer.into())
+            }
+            Ok(Progress::Next(next)) => Ok(self.queue(next)),
+            Err(error) => {
+                metrics.errors.inc_by((Reason::of(&error) == Reason::Disk).into());
+                Err(fail(error))
+            }
+        }
+    }
+}
+
+fn failure(error: HandlerError) -> Payload {
+    Payload::deferred(std::future::ready(Err(error)))
+}
+
 /// The chunks that have not been asked for yet.
 #[derive(Debug)]
 pub(super) struct Chunks {
     blocks: BlockList,
-    taken: usize,
+    taken: u32,
     stream: Arc<Stream>,
+    /// As of the last chunk.
+    source: Option<Arc<Source>>,
+}
+
+impl Chunks {
+    /// The executor is looked up for each chunk, since it may have ended or registered anew.
+    fn source(&mut self) -> Result<Arc<Source>, RequestError> {
+        let Stream { shared, application, fetcher, .. } = &*self.stream;
+        let executor = shared.registry.executor(&fetcher.app_id, &fetcher.exec_id)?;
+        self.source.take_if(|source| source.executor.serial != executor.serial);
+        let source = self.source.get_or_insert_with(|| {
+            let lanes =
+                executor.dirs.iter().map(|dir| shared.disk.lane(&application.share, dir.path()));
+            Arc::new(Source { stream: self.stream.clone(), lanes: lanes.collect(), executor })
+        });
+        Ok(source.clone())
+    }
 }
 
 impl Iterator for Chunks {
     type Item = Payload;
 
     fn next(&mut self) -> Option<Payload> {
-        let block = self.stream.clone().serve(self.taken, self.blocks.next()?);
+        let (id, index) = (self.blocks.next()?, self.taken);
         self.taken += 1;
-        Some(Payload::deferred(block).with_disk_pool(self.stream.application.share.disk.clone()))
+        Some(match self.source() {
+            Ok(source) => Chunk { source, id, index }.queue(Step::default()),
+            Err(error) => failure(self.stream.fail(id, index, error)),
+        })
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

@@ -29,14 +29,14 @@ async fn start(root: &Path) -> (ShuffleService, impl Fn(&str) -> BlockClient) {
 }
 
 /// Queues ten reads of an application that hang until what this gives is dropped.
-async fn hang_reads(service: &ShuffleService, app_id: &str) -> Vec<mpsc::Sender<()>> {
+async fn hang_reads(service: &ShuffleService, root: &Path, app_id: &str) -> Vec<mpsc::Sender<()>> {
     let (started, mut starts) = unbounded_channel();
     let hang = |_| {
         let (release, released) = mpsc::channel();
-        let (app, started) =
-            (service.handler().shared.registry.application(app_id).unwrap(), started.clone());
+        let (shared, started) = (service.handler().shared, started.clone());
+        let lane = shared.disk.lane(&shared.registry.application(app_id).unwrap().share, root);
         tokio::spawn(async move {
-            app.share.disk.run(move || (started.send(()), released.recv())).await
+            lane.device().run(move |_| (started.send(()), released.recv())).await
         });
         release
     };
@@ -59,11 +59,11 @@ async fn hanging_reads_hold_up_neither_other_applications_nor_registrations() {
         client(app_id).register_executor("1", &info).await.unwrap();
     }
 
-    let _first = hang_reads(&service, "a").await;
+    let _first = hang_reads(&service, root.path(), "a").await;
     // A removal always takes a disk thread.
     assert_eq!(promptly(client("b").remove_blocks("1", ["rdd_0_0"])).await.unwrap(), 0);
 
-    let _second = hang_reads(&service, "b").await;
+    let _second = hang_reads(&service, root.path(), "b").await;
     promptly(client("c").register_executor("1", &info)).await.unwrap();
     promptly(client("a").register_executor("2", &info)).await.unwrap();
     promptly(client("a").local_dirs(["2"])).await.unwrap();

@@ -3,24 +3,29 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::task::spawn_blocking;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::operations;
 use super::shared::Shared;
 
-/// The longest that a deleted file keeps its space, or a moved directory goes unnoticed.
-const CACHE_LIFETIME: Duration = Duration::from_secs(2);
+const DISK_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 
-pub(super) async fn close_files(shared: Arc<Shared>) {
+/// Follows the roots' links, has every volume swept and watched, and ages what was read ahead.
+pub(super) async fn tend_disks(shared: Arc<Shared>) {
+    let (disk, mut tasks, mut tended) = (&shared.disk, JoinSet::new(), 0);
     loop {
-        sleep(CACHE_LIFETIME).await;
-        if shared.disk.cache.files() > 0 {
-            let shared = shared.clone();
-            let _ = spawn_blocking(move || shared.disk.cache.clear()).await;
+        disk.roots.refresh_all(DISK_INTERVAL).await;
+        disk.roots.resolved().iter().for_each(|root| drop(disk.volume(root)));
+        for volume in disk.volumes().into_iter().skip(tended) {
+            tasks.spawn(volume.clone().sweep());
+            tasks.spawn(volume.watch());
+            tended += 1;
         }
+        disk.read_ahead.expire(Instant::now());
+        sleep(DISK_INTERVAL).await;
     }
 }
 

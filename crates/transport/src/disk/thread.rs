@@ -18,12 +18,12 @@ pub struct DiskThread {
     heartbeat: Heartbeat,
     /// How often the thread had slept when it last looked.
     sleeps: Cell<Option<i64>>,
-    waited: Cell<bool>,
+    waits: Cell<u32>,
 }
 
 impl DiskThread {
     pub(super) fn new(heartbeat: Heartbeat) -> Self {
-        Self { heartbeat, sleeps: Cell::new(None), waited: Cell::new(false) }
+        Self { heartbeat, sleeps: Cell::new(None), waits: Cell::new(0) }
     }
 
     /// Ends a step of a job, and says whether the step had to wait, most likely for the disk.
@@ -38,18 +38,18 @@ impl DiskThread {
         // The time alone cannot tell a disk from a busy processor.
         let sleeps = sleeps();
         let waited = sleeps.is_none() || self.sleeps.replace(sleeps) != sleeps;
-        self.waited.set(self.waited.get() || waited);
+        self.waits.set(self.waits.get() + u32::from(waited));
         waited
     }
 
-    /// Whether any step of the job has had to wait.
-    pub(crate) fn has_waited(&self) -> bool {
-        self.waited.get()
+    /// How many steps of the job have had to wait.
+    pub fn waits(&self) -> u32 {
+        self.waits.get()
     }
 
     pub(super) fn start_job(&self) {
         self.sleeps.set(sleeps());
-        self.waited.set(false);
+        self.waits.set(0);
         *self.heartbeat.lock() = Some(Instant::now());
     }
 

@@ -58,7 +58,7 @@ impl Batch {
             }
             done.push((number, target, content));
             thread.end_step();
-            waited = thread.has_waited();
+            waited = thread.waits() > 0;
             let is_full = files >= MAX_FILES || file_bytes >= MAX_FILE_BYTES;
             if waited || is_full || memory >= self.allowance {
                 break;
@@ -74,7 +74,7 @@ impl Batch {
                 }
                 let mut next = done.peek().map_or(0, |(number, ..)| *number);
                 while let Some((number, target, Ok(content))) =
-                    done.next_if(|(number, _, content)| *number == next && content.is_ok())
+                    done.next_if(|(number, _, content)| *number == next && is_ready(content))
                 {
                     if let Err(error) = target.succeed(content, queue) {
                         return loaded.rest.push((number, Err(error)));
@@ -95,4 +95,8 @@ pub(super) fn reserve(queue: &mut Queue<Source>, bytes: usize, bodies: usize) {
     if bytes < bodies * SMALL {
         scratch::reserve(&mut queue.tail, SMALL + SOURCE_COST);
     }
+}
+
+pub(super) fn is_ready(content: &Result<Content, HandlerError>) -> bool {
+    content.as_ref().is_ok_and(|content| content.ready_len().is_some())
 }

@@ -335,7 +335,7 @@ impl Transfers {
         self.cold = if loaded.waited { COLD_SPELL } else { self.cold.saturating_sub(count) };
         (0..loaded.sent).for_each(|_| drop(self.pop_front()));
         for (number, content) in loaded.rest {
-            let is_ready = content.as_ref().is_ok_and(|content| content.ready_len().is_some());
+            let is_ready = loading::is_ready(&content);
             self.put((number - self.front) as usize, content, is_ready);
         }
     }

@@ -86,7 +86,7 @@ impl StreamManager for FileServer {
     fn open_stream(&self, _: &TransportClient, stream_id: &str) -> Result<Payload, HandlerError> {
         let (folder, name) = (self.files.folder.clone(), Name::parse(stream_id.as_bytes())?);
         // Opened late, so that a long queue of downloads holds few descriptors.
-        let find = move |_: &_| Ok(open_file(&folder, &name)?.load()?);
+        let find = move |_: &_| Ok(open_file(&folder, &name)?.load()?.into());
         Ok(Payload::on_device(self.files.device.clone(), find))
     }
 

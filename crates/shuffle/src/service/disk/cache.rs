@@ -1,28 +1,31 @@
-//! The map outputs that were read lately, kept open because opening costs more than reading.
+//! The files of one volume that were read lately, kept because opening costs more than reading.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+use emberwire_transport::DiskThread;
 use parking_lot::RwLock;
+use rustc_hash::FxHashMap;
 
-use super::map_output::MapOutput;
+use super::open_file::OpenFile;
 
-/// An entry may be out of date: check it at each use.
+/// Only the threads of the volume's device use it, since a look or a close may wait for the disk.
 ///
-/// A full cache evicts nothing, and takes nothing new until it is cleared. Reducers visit map
-/// outputs in a cycle, so evicting the oldest would evict exactly the one that is wanted next.
+/// A full cache evicts nothing for a newcomer. Reducers visit map outputs in a cycle, so evicting
+/// the oldest would evict exactly the one that is wanted next.
 #[derive(Debug)]
-pub(in crate::service) struct Cache {
-    content: RwLock<Content>,
-    max_outputs: usize,
-    max_size: u64,
+pub(super) struct Cache {
+    files: RwLock<FxHashMap<FileKey, Arc<OpenFile>>>,
+    room: Arc<Room>,
 }
 
-#[derive(Debug, Default)]
-struct Content {
-    outputs: HashMap<MapKey, Arc<MapOutput>>,
-    size: u64,
+/// The limits that the caches of all volumes share.
+#[derive(Debug)]
+pub(in crate::service) struct Room {
+    descriptors: AtomicUsize,
+    size: AtomicU64,
+    max_descriptors: usize,
+    max_size: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,50 +36,130 @@ pub(super) struct MapKey {
     pub(super) map_id: i64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum FileKey {
+    Index(MapKey),
+    Data(MapKey),
+}
+
 impl Cache {
-    pub(in crate::service) fn new(max_files: usize, max_size: u64) -> Self {
-        Self { content: RwLock::default(), max_outputs: max_files / 2, max_size }
+    pub(super) fn new(room: Arc<Room>) -> Self {
+        Self { files: RwLock::default(), room }
     }
 
-    pub(super) fn get(&self, key: MapKey) -> Option<Arc<MapOutput>> {
-        self.content.read().outputs.get(&key).cloned()
+    /// The file, if it is here and has not changed.
+    pub(super) fn get(&self, key: FileKey) -> Option<Arc<OpenFile>> {
+        let file = self.files.read().get(&key).cloned()?;
+        if !file.is_unchanged() {
+            self.remove(key);
+            return None;
+        }
+        file.mark_used();
+        Some(file)
     }
 
-    pub(super) fn offer(&self, key: MapKey, output: &Arc<MapOutput>) {
-        let Content { outputs, size } = &mut *self.content.write();
-        let fits = outputs.len() < self.max_outputs && *size + output.size() <= self.max_size;
-        if fits
-            && output.is_trackable()
-            && let Entry::Vacant(entry) = outputs.entry(key)
-        {
-            *size += entry.insert(output.clone()).size();
+    /// Keeps the file if there is room.
+    pub(super) fn offer(&self, key: FileKey, mut file: OpenFile) -> Arc<OpenFile> {
+        // A descriptor saves a small index only a look at its path, and a data file far more.
+        if self.room.descriptors() >= self.room.max_descriptors / 4 {
+            file.close_if_copied();
+        }
+        let file = Arc::new(file);
+        if file.is_trackable() && self.room.take(&file) {
+            let displaced = self.files.write().insert(key, file.clone());
+            displaced.iter().for_each(|file| self.room.give_back(file));
+        }
+        file
+    }
+
+    pub(super) fn remove(&self, key: FileKey) {
+        let file = self.files.write().remove(&key);
+        file.iter().for_each(|file| self.room.give_back(file));
+    }
+
+    pub(super) fn clear(&self) {
+        let files = std::mem::take(&mut *self.files.write());
+        files.values().for_each(|file| self.room.give_back(file));
+    }
+
+    /// Drops the files that were not used since the last sweep, and those that their path no longer
+    /// leads to. A deleted file gives its space back only once it is closed.
+    pub(super) fn sweep(&self, thread: &DiskThread) {
+        let files: Vec<_> =
+            self.files.read().iter().map(|(key, file)| (*key, file.clone())).collect();
+        for (key, file) in files {
+            if !(file.take_used() && file.is_at_its_path()) {
+                self.remove(key);
+            }
+            drop(file);
+            thread.end_step();
+        }
+        let mut files = self.files.write();
+        if files.is_empty() {
+            *files = FxHashMap::default();
         }
     }
+}
 
-    pub(super) fn remove(&self, key: MapKey) -> Option<Arc<MapOutput>> {
-        let mut content = self.content.write();
-        let output = content.outputs.remove(&key)?;
-        content.size -= output.size();
-        Some(output)
+impl Room {
+    pub(super) fn new(max_descriptors: usize, max_size: u64) -> Self {
+        let (descriptors, size) = Default::default();
+        Self { descriptors, size, max_descriptors, max_size }
     }
 
-    /// Closes all files. This may wait for a disk, as deleted files now give their space back.
-    pub(in crate::service) fn clear(&self) {
-        let content = std::mem::take(&mut *self.content.write());
-        drop(content);
-    }
-
-    pub(in crate::service) fn files(&self) -> usize {
-        self.content.read().outputs.len() * 2
+    pub(in crate::service) fn descriptors(&self) -> usize {
+        self.descriptors.load(Relaxed)
     }
 
     pub(in crate::service) fn size(&self) -> u64 {
-        self.content.read().size
+        self.size.load(Relaxed)
+    }
+
+    /// Makes room for a file, and says whether there was any.
+    fn take(&self, file: &OpenFile) -> bool {
+        let (descriptor, bytes) = (usize::from(file.is_open()), file.size());
+        let more = |count| Some(count + descriptor).filter(|count| *count <= self.max_descriptors);
+        if self.descriptors.try_update(Relaxed, Relaxed, more).is_err() {
+            return false;
+        }
+        let larger = |size| Some(size + bytes).filter(|size| *size <= self.max_size);
+        let fits = self.size.try_update(Relaxed, Relaxed, larger).is_ok();
+        if !fits {
+            self.descriptors.fetch_sub(descriptor, Relaxed);
+        }
+        fits
+    }
+
+    fn give_back(&self, file: &OpenFile) {
+        self.descriptors.fetch_sub(file.is_open().into(), Relaxed);
+        self.size.fetch_sub(file.size(), Relaxed);
     }
 }
 
 impl MapKey {
     pub(super) fn file_name(self, extension: &str) -> String {
         format!("shuffle_{}_{}_0.{extension}", self.shuffle_id, self.map_id)
+    }
+}
+
+impl FileKey {
+    pub(super) fn name(self) -> String {
+        match self {
+            Self::Index(map) => map.file_name("index"),
+            Self::Data(map) => map.file_name("data"),
+        }
+    }
+
+    /// The key of an executor's file, if it is of a kind that is cached.
+    pub(super) fn of(executor: u64, name: &str) -> Option<Self> {
+        let (numbers, extension) = name.strip_prefix("shuffle_")?.split_once("_0.")?;
+        let (shuffle_id, map_id) = numbers.split_once('_')?;
+        let map =
+            MapKey { executor, shuffle_id: shuffle_id.parse().ok()?, map_id: map_id.parse().ok()? };
+        match extension {
+            "index" => Some(Self::Index(map)),
+            "data" => Some(Self::Data(map)),
+            _ => None,
+        }
     }
 }

@@ -11,11 +11,9 @@ use super::open_file::OpenFile;
 use crate::service::error::RequestError;
 use crate::service::executor::Executor;
 
-/// The path rules. Every method may wait for a disk.
+/// The path rules.
 #[derive(Debug)]
 pub(in crate::service) struct Confinement {
-    /// Where local directories may be. None means anywhere.
-    pub(in crate::service) roots: Vec<PathBuf>,
     /// The service's own directory, resolved. It usually lies in a root, but is off limits.
     pub(in crate::service) state_dir: PathBuf,
     pub(in crate::service) require_app_id: bool,
@@ -23,27 +21,21 @@ pub(in crate::service) struct Confinement {
 }
 
 impl Confinement {
-    /// Checks a directory that is being registered, and gives it with links and `..` resolved.
-    pub(in crate::service) fn admit(
+    /// Why a resolved directory cannot be registered, if it cannot.
+    pub(in crate::service) fn objection(
         &self,
         app_id: &str,
-        dir: &str,
-    ) -> Result<PathBuf, RequestError> {
-        let refuse =
-            |reason: &str| RequestError::LocalDir { dir: dir.into(), reason: reason.into() };
-        let resolved = resolve(Path::new(dir))
-            .map_err(|cause| refuse(&format!("cannot be resolved ({cause})")))?;
-        let holds = |root: &PathBuf| resolve(root).is_ok_and(|root| resolved.starts_with(root));
-        let in_root = self.roots.is_empty() || self.roots.iter().any(holds);
-        if !in_root || resolved.starts_with(&self.state_dir) {
-            return Err(refuse("is not under any of the service's local directories"));
+        dir: &Path,
+        is_in_root: bool,
+    ) -> Option<&'static str> {
+        if !is_in_root || dir.starts_with(&self.state_dir) {
+            return Some("is not under any of the service's local directories");
         }
-        if self.require_app_id && !resolved.iter().any(|name| name == app_id) {
-            return Err(refuse("does not have the application's id in its path"));
-        }
-        Ok(resolved)
+        (self.require_app_id && !dir.iter().any(|name| name == app_id))
+            .then_some("does not have the application's id in its path")
     }
 
+    /// This may wait for a disk, as may all that follows.
     pub(super) fn open(&self, executor: &Executor, name: &str) -> Result<OpenFile, RequestError> {
         let path = executor.path(name)?;
         let (file, via_link) = self.open_inside(executor, &path, no_links::open)?;
@@ -84,7 +76,7 @@ impl Confinement {
 }
 
 /// Resolves links and `..` in a path whose end need not exist yet.
-fn resolve(path: &Path) -> io::Result<PathBuf> {
+pub(in crate::service) fn resolve(path: &Path) -> io::Result<PathBuf> {
     let path = std::path::absolute(path)?;
     match fs::canonicalize(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}

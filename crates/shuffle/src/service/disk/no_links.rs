@@ -21,6 +21,9 @@ const ENTER: OFlags = OFlags::PATH;
 const ENTER: OFlags = OFlags::RDONLY;
 
 pub(super) fn open(path: &Path) -> io::Result<File> {
+    if let Some(opened) = open_at_once(path) {
+        return opened;
+    }
     let (Some(dir), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(Errno::ISDIR.into());
     };
@@ -34,17 +37,18 @@ pub(in crate::service) fn open_dir(path: &Path) -> io::Result<OwnedFd> {
     Ok(path.iter().skip(1).try_fold(root, enter)?)
 }
 
-/// Like [`open`], but gives up on any problem, and rather than wait for a disk.
+/// Has the kernel do it in one call. `None` if it cannot: before Linux 5.6, or in a sandbox.
 #[cfg(target_os = "linux")]
-pub(super) fn open_cached(path: &Path) -> Option<File> {
-    use rustix::fs::ResolveFlags;
-
-    let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::CACHED;
-    rustix::fs::openat2(CWD, path, READ, Mode::empty(), resolve).ok().map(File::from)
+fn open_at_once(path: &Path) -> Option<io::Result<File>> {
+    let resolve = rustix::fs::ResolveFlags::NO_SYMLINKS;
+    match rustix::fs::openat2(CWD, path, READ, Mode::empty(), resolve) {
+        Err(Errno::NOSYS | Errno::PERM) => None,
+        opened => Some(opened.map(File::from).map_err(Into::into)),
+    }
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn open_cached(_: &Path) -> Option<File> {
+fn open_at_once(_: &Path) -> Option<io::Result<File>> {
     None
 }
 

@@ -1,0 +1,99 @@
+//! The service's disks as a whole.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use emberwire_transport::{Disks, TransportConf};
+use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
+
+use super::cache::Room;
+use super::confinement::Confinement;
+use super::lane::Lane;
+use super::metrics::DiskMetrics;
+use super::read_ahead::ReadAhead;
+use super::roots::Roots;
+use super::volume::Volume;
+use crate::service::conf::ServiceConf;
+use crate::service::share::Share;
+
+/// The threads of each device that look at directories, so that no registration waits behind reads.
+const CONTROL_THREADS: usize = 4;
+
+#[derive(Debug)]
+pub(in crate::service) struct Disk {
+    pub(in crate::service) roots: Roots,
+    pub(in crate::service) confinement: Confinement,
+    pub(in crate::service) read_ahead: ReadAhead,
+    pub(in crate::service) cache_room: Arc<Room>,
+    devices: Disks,
+    control: Disks,
+    threads: usize,
+    volumes: Mutex<Vec<Arc<Volume>>>,
+    metrics: DiskMetrics,
+}
+
+impl Disk {
+    /// This touches no disk. `state_dir` is resolved.
+    pub(in crate::service) fn new(
+        conf: &ServiceConf,
+        transport: &TransportConf,
+        state_dir: &Path,
+        metrics: DiskMetrics,
+    ) -> Self {
+        let spare_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2;
+        let max_files = spare_files.min(conf.max_cached_files as u64) as usize;
+        let control = Disks::new(&transport.clone().with_disk_threads(CONTROL_THREADS));
+        Self {
+            roots: Roots::new(&conf.roots, control.clone()),
+            confinement: Confinement {
+                state_dir: state_dir.into(),
+                require_app_id: conf.require_app_id_in_path,
+                verify_at_read: conf.verify_block_paths,
+            },
+            read_ahead: ReadAhead::new(conf),
+            cache_room: Arc::new(Room::new(max_files, conf.index_cache_size)),
+            devices: Disks::new(transport),
+            control,
+            threads: transport.disk_threads(),
+            volumes: Mutex::default(),
+            metrics,
+        }
+    }
+
+    /// An application's way to a resolved directory. This touches no disk.
+    pub(in crate::service) fn lane(&self, share: &Share, dir: &Path) -> Arc<Lane> {
+        // Whatever one application does, half of the threads are left to the others.
+        share.lanes.get(&self.volume(dir), self.threads / 2, CONTROL_THREADS / 2)
+    }
+
+    /// The volume of a resolved directory. This touches no disk.
+    pub(in crate::service) fn volume(&self, dir: &Path) -> Arc<Volume> {
+        let device = self.devices.device_at(dir);
+        // A root that holds several disks is known by their mount points.
+        let root = self.roots.holder(dir).filter(|root| !device.name().starts_with(root));
+        let root = root.unwrap_or_else(|| device.name().into());
+
+        let mut volumes = self.volumes.lock();
+        let is_it =
+            |volume: &&Arc<Volume>| volume.root == root && volume.device.name() == device.name();
+        if let Some(volume) = volumes.iter().find(is_it) {
+            return volume.clone();
+        }
+        let (control, metrics) = (self.control.device_at(dir), self.metrics.of(&root));
+        let volume = Arc::new(Volume::new(root, device, control, self.cache_room.clone(), metrics));
+        volumes.push(volume.clone());
+        volume
+    }
+
+    /// The volumes so far, oldest first.
+    pub(in crate::service) fn volumes(&self) -> Vec<Arc<Volume>> {
+        self.volumes.lock().clone()
+    }
+
+    /// Brings up to date the metrics that are not counted as things happen.
+    pub(in crate::service) fn update_gauges(&self) {
+        self.volumes().iter().for_each(|volume| volume.update_gauges());
+        self.metrics.read_ahead_unserved.set(self.read_ahead.unserved() as i64);
+    }
+}
