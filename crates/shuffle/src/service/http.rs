@@ -53,7 +53,7 @@ fn route(request: &Request<Incoming>, shared: &Shared) -> Response<Full<Bytes>> 
                 respond(StatusCode::SERVICE_UNAVAILABLE, PLAIN_TEXT, "state is not being stored\n")
             }
         },
-        _ => respond(StatusCode::NOT_FOUND, PLAIN_TEXT, "try /metrics, /healthz or /livez\n"),
+        _ => respond(StatusCode::NOT_FOUND, PLAIN_TEXT, "try /livez, /metrics or /healthz\n"),
     }
 }
 

@@ -91,3 +91,20 @@ async fn the_grace_period_starts_again_when_a_directory_comes_back() {
     assert_eq!([at(61).await, at(120).await], [(0, Some(1)); 2]);
     assert_eq!(at(121).await, (1, None));
 }
+
+#[tokio::test]
+async fn a_backlog_of_reads_does_not_starve_another_application() {
+    let root = tempfile::tempdir().unwrap();
+    let (service, client) = start(root.path()).await;
+    let info = ExecutorShuffleInfo::new([root.path().to_str().unwrap()]);
+    let block = info.path("rdd_0_0").unwrap();
+    fs::create_dir(block.parent().unwrap()).unwrap();
+    fs::write(block, "m").unwrap();
+    for app_id in ["greedy", "modest"] {
+        client(app_id).register_executor("1", &info).await.unwrap();
+    }
+
+    let _backlog = hang_reads(&service, root.path(), "greedy").await;
+    let mut blocks = client("modest").fetch("1", ["rdd_0_0".parse().unwrap()]);
+    assert_eq!(promptly(blocks.next()).await.unwrap().unwrap().1, "m");
+}

@@ -80,36 +80,6 @@ fn frame(kind: u8, fields: &[&[u8]]) -> Vec<u8> {
     [&(9 + fields.len() as u64).to_be_bytes()[..], &[kind], &fields].concat()
 }
 
-/// All runs on one thread, so the delay can be counted in the other application's blocks.
-#[tokio::test]
-async fn many_connections_do_not_starve_another_application() {
-    let host = Host::start().await;
-    host.executor("greedy").await.write_map(0, &["g"]);
-    host.executor(APP).await.write_map(0, &["m"]);
-    host.warm("shuffle_0_0_0").await;
-    let modest = host.connect(APP).await;
-    let greedy_blocks = || host.metric("app_blocks_total{app=\"greedy\"}");
-
-    let mut streams = Vec::new();
-    for _ in 0..64 {
-        let connection = host.connect("greedy").await;
-        streams.push((open(&connection, &request("greedy", &[0], &[0; 1000])).await, connection));
-    }
-    let _calls: Vec<_> = (streams.iter())
-        .flat_map(|(id, connection)| (0..1000).map(|index| connection.fetch_chunk(*id, index)))
-        .collect();
-    until("the flood to start", async || greedy_blocks() > 64 * 64).await;
-
-    let before = greedy_blocks();
-    let stream = open(&modest, &request(APP, &[0], &[0; 100])).await;
-    for call in Vec::from_iter((0..100).map(|index| modest.fetch_chunk(stream, index))) {
-        assert_eq!(call.await.unwrap(), "m");
-    }
-    let delay = greedy_blocks() - before;
-    assert!(delay < 2000, "100 blocks waited for {delay} of another application");
-    assert!(host.metric("app_queued_chunks{app=\"greedy\"}") > 32_000, "the flood was over");
-}
-
 #[tokio::test]
 async fn a_flood_of_registrations_does_not_hold_up_another_application() {
     let host = Host::start().await;
@@ -118,10 +88,12 @@ async fn a_flood_of_registrations_does_not_hold_up_another_application() {
         let (info, greedy) = (info.clone(), greedy.clone());
         async move { greedy.register_executor(&executor.to_string(), &info).await }
     };
-    let mut flood: JoinSet<_> = (0..500).map(register).collect();
+    let modest = host.client(APP);
+    modest.register_executor("1", &info).await.unwrap();
+    let mut flood: JoinSet<_> = (0..5000).map(register).collect();
     flood.join_next().await;
-    host.executor(APP).await;
-    assert!(host.metric("registered_executors") < 400);
+    modest.register_executor("2", &info).await.unwrap();
+    assert!(host.metric("registered_executors") < 4000);
 }
 
 #[tokio::test]
