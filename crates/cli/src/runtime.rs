@@ -65,7 +65,7 @@ pub(crate) fn client<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow
     outcome
 }
 
-fn this_thread() -> anyhow::Result<Runtime> {
+pub(crate) fn this_thread() -> anyhow::Result<Runtime> {
     Builder::new_current_thread().enable_all().build().context("cannot start the runtime")
 }
 

@@ -50,6 +50,7 @@ pub use emberwire_blocks::{
     ExecutorShuffleInfo, Fetch, ParseBlockIdError,
 };
 pub use service::{
-    AdminClient, ApplicationSummary, BlockHandler, Ended, Replaced, SecretChange, ServiceConf,
-    ShuffleService, StateError, StoredState, Successor,
+    AdminClient, ApplicationStatus, ApplicationSummary, BlockHandler, DiskStatus, Ended, Look,
+    Replaced, SecretChange, ServiceConf, ServiceStatus, ShuffleService, StateError, StoredState,
+    Successor,
 };

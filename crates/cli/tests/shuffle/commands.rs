@@ -28,8 +28,10 @@ async fn an_operator_fetches_lists_and_ends() {
     assert_eq!(fs::read_dir(host.path("out/blocks")).unwrap().count(), 1);
     assert!(http_get(&metrics, "/metrics").contains("app_block_bytes_total{app=\"app-1\"} 2\n"));
 
-    let table = "EXECUTORS  EXPIRING  APPLICATION\n        1         0  app-1\n";
-    assert_eq!(host.succeeds("shuffle-apps list"), table);
+    let table = ["EXECUTORS  EXPIRING  APPLICATION  ", "        1         0  app-1  "];
+    let list = host.succeeds("shuffle-apps list");
+    assert_eq!(list.lines().count(), 2);
+    assert!(list.lines().zip(table).all(|(line, start)| line.starts_with(start)), "{list}");
     let json = r#"{"app_id":"app-1","executors":1,"expiring":0,"has_secret":false,"idle_seconds":"#;
     assert!(host.succeeds("shuffle-apps list --json").starts_with(json));
     assert_eq!(host.succeeds("shuffle-apps end app-1"), "ended app-1 (executors: 1)\n");

@@ -4,6 +4,7 @@ mod commands;
 mod fixture;
 mod memory;
 mod mounts;
+mod on_call;
 mod secrets;
 mod survival;
 mod upgrades;

@@ -38,7 +38,7 @@ async fn an_operator_rotates_secrets() {
     }
     let stored = fs::read_to_string(host.path("root/emberwire-shuffle/secrets.json")).unwrap();
     assert!(!stored.contains("anise") && !stored.contains("sesame"));
-    assert!(host.succeeds("shuffle-apps list --long").ends_with("  own     app-1\n"));
+    assert!(host.succeeds("shuffle-apps list --long").contains("  own  "));
     assert!(!["cumin", "clove", "anise"].iter().any(|secret| service.log().contains(secret)));
 
     for (flags, input, cause) in [

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use emberwire_transport::TransportClient;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
@@ -24,11 +25,17 @@ pub(super) struct Application {
     pub(super) metrics: AppMetrics,
     /// Only the registry changes this, because changes have to be stored.
     pub(super) record: RwLock<Record>,
+    /// Each connection whose latest request was for it holds a clone.
+    connections: Arc<()>,
     created: Instant,
     /// The seconds from `created` to its last request.
     last_request: AtomicU64,
     last_fetch: Mutex<Option<Instant>>,
 }
+
+/// A connection's application, and its part in that one's count of connections.
+#[derive(Default)]
+struct ConnectionUser(Mutex<Option<(Arc<str>, Arc<()>)>>);
 
 /// What is remembered of an application.
 #[derive(Debug, Default)]
@@ -66,7 +73,16 @@ pub struct ApplicationSummary {
 impl Application {
     pub(super) fn new(id: Arc<str>, share: Share, metrics: AppMetrics) -> Self {
         let (record, last_request, last_fetch) = Default::default();
-        Self { id, share, metrics, record, created: Instant::now(), last_request, last_fetch }
+        Self {
+            id,
+            share,
+            metrics,
+            record,
+            connections: Arc::default(),
+            created: Instant::now(),
+            last_request,
+            last_fetch,
+        }
     }
 
     pub(super) fn executor(&self, exec_id: &str) -> Option<Arc<Executor>> {
@@ -79,6 +95,29 @@ impl Application {
 
     pub(super) fn has_secret(&self) -> bool {
         self.record.read().secrets.is_some()
+    }
+
+    /// Counts `peer` as its connection, and no longer as another's.
+    pub(super) fn note_connection(&self, peer: &TransportClient) {
+        let user = peer.state::<ConnectionUser>();
+        let mut user = user.0.lock();
+        if user.as_ref().is_none_or(|(_, counted)| !Arc::ptr_eq(counted, &self.connections)) {
+            *user = Some((self.id.clone(), self.connections.clone()));
+        }
+    }
+
+    pub(super) fn connections(&self) -> u64 {
+        Arc::strong_count(&self.connections) as u64 - 1
+    }
+
+    /// The known application that `peer` made its latest request for, or else an empty id.
+    pub(super) fn id_using(peer: &TransportClient) -> Arc<str> {
+        peer.state::<ConnectionUser>()
+            .0
+            .lock()
+            .as_ref()
+            .map(|(id, _)| id.clone())
+            .unwrap_or_default()
     }
 
     pub(super) fn note_request(&self) {

@@ -103,7 +103,7 @@ impl Fetcher {
 }
 
 impl Reason {
-    const ALL: [Self; 7] = [
+    pub(super) const ALL: [Self; 7] = [
         Self::UnknownExecutor,
         Self::MissingFile,
         Self::BadFile,
@@ -117,7 +117,9 @@ impl Reason {
         let cause = match error {
             _ if error.is_transient() => return Self::Overloaded,
             RequestError::NotRegistered { .. } => return Self::UnknownExecutor,
-            RequestError::Outside(_) => return Self::Forbidden,
+            RequestError::Outside(_) | RequestError::NotAuthorized { .. } => {
+                return Self::Forbidden;
+            }
             RequestError::Index { .. } | RequestError::Short { .. } => None,
             RequestError::Open { cause, .. } => Some(cause),
             RequestError::Read(error) => error.io_error(),

@@ -118,6 +118,7 @@ impl Gate {
             return Err(RequestError::NotAuthorized { client, app_id: app_id.into() });
         }
         application.note_request();
+        application.note_connection(peer);
         Ok(application)
     }
 

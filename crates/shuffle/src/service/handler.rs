@@ -22,6 +22,7 @@ use super::error::RequestError;
 use super::executor::{ALLOCATION_OVERHEAD, Executor};
 use super::fetch_log::Fetcher;
 use super::gate::{Admitted, Request};
+use super::refusals::Refusal;
 use super::shared::Shared;
 use super::stream::Stream;
 use super::{disk, operations};
@@ -40,9 +41,7 @@ pub struct BlockHandler {
 #[async_trait]
 impl RpcHandler for BlockHandler {
     async fn receive(&self, peer: &TransportClient, message: Bytes) -> Result<Bytes, HandlerError> {
-        self.dispatch(peer, message).await.inspect_err(|_| {
-            self.shared.metrics.failed_requests.inc();
-        })
+        self.dispatch(peer, message).await.map_err(|why| self.shared.refusals.note(peer, why))
     }
 
     async fn receive_upload(
@@ -51,7 +50,7 @@ impl RpcHandler for BlockHandler {
         meta: Bytes,
         _: Body,
     ) -> Result<Bytes, HandlerError> {
-        Err(self.refuse_push(self.shared.gate.admit(peer, meta).await.err()))
+        Err(self.refuse_push(peer, self.shared.gate.admit(peer, meta).await.err()))
     }
 
     async fn merged_block_meta(
@@ -59,16 +58,15 @@ impl RpcHandler for BlockHandler {
         peer: &TransportClient,
         block: MergedBlockId,
     ) -> Result<MergedBlockMeta, HandlerError> {
-        Err(self.refuse_push(self.shared.gate.authorize(peer, &block.app_id).err()))
+        Err(self.refuse_push(peer, self.shared.gate.authorize(peer, &block.app_id).err()))
     }
 
     fn max_request_len(&self) -> Option<usize> {
         self.shared.conf.max_request_size.try_into().ok()
     }
 
-    fn refuse_request(&self, _: &TransportClient, len: usize) -> HandlerError {
-        self.shared.metrics.failed_requests.inc();
-        self.shared.gate.too_large(len).reply()
+    fn refuse_request(&self, peer: &TransportClient, len: usize) -> HandlerError {
+        self.shared.refusals.note(peer, self.shared.gate.too_large(len).into())
     }
 
     fn stream_manager(&self) -> Option<&dyn StreamManager> {
@@ -77,18 +75,14 @@ impl RpcHandler for BlockHandler {
 }
 
 impl BlockHandler {
-    async fn dispatch(
-        &self,
-        peer: &TransportClient,
-        message: Bytes,
-    ) -> Result<Bytes, HandlerError> {
+    async fn dispatch(&self, peer: &TransportClient, message: Bytes) -> Result<Bytes, Refusal> {
         let (shared, began) = (&self.shared, Instant::now());
         let Admitted { app_id, application, request, charge } =
-            shared.gate.admit(peer, message).await.map_err(RequestError::reply)?;
+            shared.gate.admit(peer, message).await?;
         let reply = match request {
             Request::Open { exec_id, blocks } => {
                 let refreshed = operations::refresh(shared, &app_id, slice::from_ref(&exec_id));
-                refreshed.await.map_err(RequestError::reply)?;
+                refreshed.await?;
                 let register = |chunks| self.streams.register_stream(peer, chunks);
                 let fetcher = Fetcher { app_id, exec_id, peer: peer.peer().into() };
                 let handle = Stream::open(shared, application, fetcher, blocks, register)?;
@@ -96,7 +90,7 @@ impl BlockHandler {
                 return Ok(handle.to_bytes());
             }
             // Boxed, so that opening a stream need not make room for these.
-            Request::Register(request) => Box::pin(self.register(request, began)).await,
+            Request::Register(request) => Box::pin(self.register(peer, request, began)).await,
             Request::LocalDirs { exec_ids } => {
                 Box::pin(self.local_dirs(&application, app_id, exec_ids)).await
             }
@@ -119,22 +113,25 @@ impl BlockHandler {
             }
         };
         drop(charge);
-        reply.map_err(RequestError::reply)
+        Ok(reply?)
     }
 
     async fn register(
         &self,
+        peer: &TransportClient,
         request: RegisterExecutor,
         began: Instant,
     ) -> Result<Bytes, RequestError> {
         let registration = Registration {
-            app_id: request.app_id,
+            app_id: request.app_id.clone(),
             exec_id: request.exec_id,
             local_dirs: request.local_dirs,
             sub_dirs: request.sub_dirs_per_local_dir,
             shuffle_manager: request.shuffle_manager,
         };
         operations::register(&self.shared, registration).await?;
+        // At the gate it may still have been a stranger.
+        self.shared.registry.application_or_strangers(&request.app_id).note_connection(peer);
         self.shared.metrics.register_latency.observe(began.elapsed().as_secs_f64());
         Ok(Bytes::new())
     }
@@ -179,10 +176,9 @@ impl BlockHandler {
 
     /// Uploads and merged-meta requests belong to push-based shuffle. Only the gate's refusal of
     /// the client comes before saying so.
-    fn refuse_push(&self, at_gate: Option<RequestError>) -> HandlerError {
-        self.shared.metrics.failed_requests.inc();
+    fn refuse_push(&self, peer: &TransportClient, at_gate: Option<RequestError>) -> HandlerError {
         let unauthorized =
             at_gate.filter(|error| matches!(error, RequestError::NotAuthorized { .. }));
-        unauthorized.unwrap_or(RequestError::Push).reply()
+        self.shared.refusals.note(peer, unauthorized.unwrap_or(RequestError::Push).into())
     }
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use emberwire_auth::{Secret, SecretKeyHolder, Security};
 use emberwire_transport::{
@@ -174,7 +174,20 @@ impl ShuffleService {
         self.shared().metrics_text()
     }
 
-    /// Starts to answer `GET /metrics` and `GET /healthz` on `listener`.
+    /// Has the metrics show when the server's TLS certificate expires.
+    pub fn note_certificate_expiry(&self, expiry: Option<SystemTime>) {
+        let since_epoch = expiry.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+        let seconds = since_epoch.map_or(0, |time| time.as_secs().cast_signed());
+        self.shared().metrics.certificate_expiry.set(seconds);
+    }
+
+    /// Has the metrics show that the program has tried to reload its settings.
+    pub fn note_reload(&self, succeeded: bool) {
+        self.shared().metrics.reloads.inc();
+        self.shared().metrics.last_reload_failed.set((!succeeded).into());
+    }
+
+    /// Starts to answer `GET /metrics`, `/healthz` and `/livez` on `listener`.
     pub fn serve_metrics(&mut self, listener: TcpListener) {
         match listener.as_fd().try_clone_to_owned() {
             Ok(copy) => self.shared().listeners.lock().metrics.push(copy.into()),

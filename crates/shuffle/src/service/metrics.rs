@@ -5,15 +5,17 @@ use std::sync::atomic::Ordering;
 
 use emberwire_transport::ServerStats;
 use parking_lot::Mutex;
+use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
 use super::disk::DiskMetrics;
 use super::fetch_log::ReasonCounters;
-use super::series::{add, timer, timers};
+use super::series::{add, label_value, timer, timers};
 
 /// Applications beyond this many share the series whose `app` is empty.
 const MAX_LABELLED_APPS: usize = 256;
@@ -23,6 +25,12 @@ type AppLabel = [(&'static str, String); 1];
 #[derive(Debug)]
 pub(super) struct Metrics {
     registry: Registry,
+    /// The series that have no prefix.
+    process: Registry,
+    pub(super) certificate_expiry: Gauge,
+    pub(super) reloads: Counter,
+    pub(super) last_reload_failed: Gauge,
+    pub(super) request_failures: ReasonCounters,
     pub(super) open_latency: Histogram,
     pub(super) register_latency: Histogram,
     pub(super) fetch_latency: Histogram,
@@ -78,7 +86,21 @@ impl Metrics {
     pub(super) fn new() -> Self {
         let mut registry = Registry::with_prefix("emberwire_shuffle");
         let all = &mut registry;
+        all.register("build", "The release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+        #[cfg_attr(not(target_os = "linux"), expect(unused_mut))]
+        let mut process = Registry::default();
+        #[cfg(target_os = "linux")]
+        process.register_collector(Box::new(super::process::ProcessMetrics));
         Self {
+            process,
+            certificate_expiry: add(
+                all,
+                "certificate_expiry_timestamp_seconds",
+                "When the TLS certificate expires; 0 without one",
+            ),
+            reloads: add(all, "reloads", "Tries to reload the settings"),
+            last_reload_failed: add(all, "last_reload_failed", "1 if the last of them failed"),
+            request_failures: add(all, "request_failures", "Failed RPCs, by reason"),
             open_latency: timer(all, "open_block_request_seconds", "Time to open a stream"),
             register_latency: timer(all, "register_executor_request_seconds", "Time to register"),
             fetch_latency: timer(
@@ -176,13 +198,13 @@ impl Metrics {
     /// Everything, in the OpenMetrics text format.
     pub(super) fn encode(&self) -> String {
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry)
+        encode_registry(&mut text, &self.process)
+            .and_then(|()| encode(&mut text, &self.registry))
             .expect("writing to a string cannot fail");
         text
     }
 }
 
-/// The format has no escape for most control characters, and the text may end up on a terminal.
 fn label(app_id: &str) -> AppLabel {
-    [("app", app_id.escape_debug().to_string())]
+    [("app", label_value(app_id))]
 }

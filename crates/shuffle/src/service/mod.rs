@@ -27,7 +27,10 @@ mod http;
 mod lifecycle;
 mod metrics;
 mod operations;
+#[cfg(target_os = "linux")]
+mod process;
 mod quota;
+mod refusals;
 mod registry;
 mod removal;
 mod secrets;
@@ -35,16 +38,19 @@ mod series;
 mod share;
 mod shared;
 mod state;
+mod status;
 mod store;
 mod stream;
 mod tenure;
 #[cfg(test)]
 mod tests;
 mod upkeep;
+mod usage;
 mod warnings;
 
 pub use self::admin::client::AdminClient;
 pub use self::admin::protocol::{Ended, SecretChange};
+pub use self::admin::report::{ApplicationStatus, DiskStatus, Look, ServiceStatus};
 pub use self::application::ApplicationSummary;
 pub use self::conf::ServiceConf;
 pub use self::error::StateError;

@@ -41,3 +41,13 @@ fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, 
 fn seconds() -> Histogram {
     Histogram::new(exponential_buckets(0.0001, 4.0, 11))
 }
+
+/// The encoder escapes quotes, backslashes and line feeds. The format has no escape for other
+/// control characters, and the text may end up on a terminal, so those are spelled out here.
+pub(super) fn label_value(text: &str) -> String {
+    let spelled = |c: char| match c {
+        '"' | '\'' | '\\' | '\n' => c.to_string(),
+        _ => c.escape_debug().to_string(),
+    };
+    text.chars().map(spelled).collect()
+}

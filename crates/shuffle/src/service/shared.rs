@@ -19,6 +19,7 @@ use super::fetch_log::FetchLog;
 use super::gate::Gate;
 use super::metrics::Metrics;
 use super::quota::Quota;
+use super::refusals::RefusalLog;
 use super::registry::Registry;
 use super::secrets::Keyring;
 use super::share::Shares;
@@ -40,6 +41,8 @@ pub(super) struct Shared {
     pub(super) tenure: Tenure,
     pub(super) disk: Arc<Disk>,
     pub(super) fetch_log: FetchLog,
+    pub(super) refusals: RefusalLog,
+    pub(super) started: Instant,
     pub(super) block_lists: Quota,
     pub(super) metrics: Arc<Metrics>,
     /// Their handlers refer back to this, so the service takes them out when it ends.
@@ -72,6 +75,11 @@ impl Shared {
             tenure: Tenure::default(),
             disk: Arc::new(Disk::new(&conf, transport, &state_dir, metrics.disks.clone())),
             fetch_log: FetchLog::new(conf.slow_fetch_threshold, failures, slow),
+            refusals: RefusalLog::new(
+                metrics.failed_requests.clone(),
+                metrics.request_failures.clone(),
+            ),
+            started: Instant::now(),
             block_lists: Quota::new("a block list", MAX_BLOCK_LIST_SIZE, conf.max_block_list_size),
             servers: Mutex::default(),
             listeners: Mutex::default(),

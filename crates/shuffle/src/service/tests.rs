@@ -70,6 +70,30 @@ async fn hanging_reads_hold_up_neither_other_applications_nor_registrations() {
 }
 
 #[tokio::test]
+async fn measuring_disk_use_gives_up_on_a_disk_that_hangs() {
+    let root = tempfile::tempdir().unwrap();
+    let (service, client) = start(root.path()).await;
+    let dir = root.path().join("executor");
+    fs::create_dir(&dir).unwrap();
+    fs::write(dir.join("file"), "abc").unwrap();
+    let info = ExecutorShuffleInfo::new([dir.to_str().unwrap()]);
+    let mut hanging = Vec::new();
+    for app_id in ["a", "b"] {
+        client(app_id).register_executor("1", &info).await.unwrap();
+        hanging.push(hang_reads(&service, root.path(), app_id).await);
+    }
+
+    let shared = service.handler().shared;
+    let usage = async || {
+        let app = &status::report(&shared, Look::Usage).await.applications[0];
+        (app.has_directories, app.bytes_on_disk, app.bytes_complete)
+    };
+    assert_eq!(promptly(usage()).await, (Some(true), Some(0), false));
+    drop(hanging);
+    promptly(async { while usage().await != (Some(true), Some(3), true) {} }).await;
+}
+
+#[tokio::test]
 async fn the_grace_period_starts_again_when_a_directory_comes_back() {
     let root = tempfile::tempdir().unwrap();
     let (service, client) = start(root.path()).await;

@@ -41,9 +41,9 @@ async fn an_application_id_cannot_forge_a_series() {
     host.executor("x\"} 1\nforged 1\r\x1b[2J").await;
     let text = host.service.metrics();
     assert!(text.contains("forged") && !text.contains(['\r', '\x1b']));
-    assert!(
-        text.lines().all(|line| line.starts_with('#') || line.starts_with("emberwire_shuffle_"))
-    );
+    let is_ours = |line: &str| ["#", "emberwire_shuffle_", "process_"].map(|s| line.starts_with(s));
+    assert!(text.lines().all(|line| is_ours(line).contains(&true)));
+    assert!(text.contains(r#"{app="x\"} 1\nforged 1"#), "it is not escaped just once: {text}");
 }
 
 #[tokio::test]
@@ -56,6 +56,7 @@ async fn the_http_port_only_reports() {
 
     for (request, status, end) in [
         ("GET /healthz", 200, "ok\n"),
+        ("GET /livez", 200, "ok\n"),
         ("GET /metrics?x=1", 200, "# EOF\n"),
         ("HEAD /metrics", 200, "\r\n\r\n"),
         ("GET /applications", 404, "/healthz\n"),

@@ -1,11 +1,13 @@
 //! `emberwire shuffle-apps`.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 
 use anyhow::{Context, anyhow, ensure};
 use emberwire::auth::Secret;
-use emberwire::shuffle::{AdminClient, ApplicationSummary, Ended, SecretChange};
+use emberwire::shuffle::{AdminClient, Ended, Look, SecretChange};
 
+use super::table::print;
+use super::{drain, list};
 use crate::exit::{self, printable};
 use crate::runtime;
 use crate::settings::ConfArgs;
@@ -17,6 +19,7 @@ use crate::settings::ConfArgs;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   emberwire shuffle-apps list --conf spark.local.dir=/data
+  emberwire shuffle-apps drain --idle 30m --timeout 4h
   emberwire shuffle-apps end app-20260101120000-0007 --properties-file spark-defaults.conf
   emberwire shuffle-apps secret --shared --add < new-secret.txt")]
 pub(crate) struct Args {
@@ -26,15 +29,24 @@ pub(crate) struct Args {
 
 #[derive(Debug, clap::Subcommand)]
 enum Action {
-    /// List the known applications
+    /// List the known applications, with their files, connections and last fetch
     List {
         /// Print one JSON object for each application
         #[arg(long)]
         json: bool,
 
-        /// Also show the time since each one's last request, and whose secret opens it
+        /// Also show the time since each one's last request, whose secret opens it, and all its
+        /// directories
         #[arg(long, conflicts_with = "json")]
         long: bool,
+
+        #[command(flatten)]
+        conf: ConfArgs,
+    },
+    /// Wait until no application needs this host: until the directories of each are gone
+    Drain {
+        #[command(flatten)]
+        args: drain::Args,
 
         #[command(flatten)]
         conf: ConfArgs,
@@ -76,17 +88,25 @@ enum Action {
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<()> {
-    let (Action::List { conf, .. } | Action::End { conf, .. } | Action::Secret { conf, .. }) =
-        &args.action;
+    let (Action::List { conf, .. }
+    | Action::Drain { conf, .. }
+    | Action::End { conf, .. }
+    | Action::Secret { conf, .. }) = &args.action;
     let conf = conf.load_for_admin()?.service()?;
     let (admin, state_dir) = (AdminClient::for_service(&conf), conf.state_dir.display());
     let failed = || format!("cannot manage a shuffle service with its state in {state_dir}");
 
     match args.action {
         Action::List { json, long, .. } => {
-            let applications =
-                runtime::client(async { admin.applications().await.with_context(failed) })?;
-            print(&if json { json_lines(&applications)? } else { table(&applications, long) })
+            let report = list::report(&admin, json, long);
+            print(&runtime::client(async { report.await.with_context(failed) })?)
+        }
+        Action::Drain { args, .. } => {
+            runtime::client(async {
+                let status = admin.status(Look::Presence).await.with_context(failed)?;
+                drain::wait(&args, &admin, status).await
+            })?;
+            print("drained: no application needs this host\n")
         }
         Action::End { app_id, delete_files, .. } => {
             let end = async { admin.end(&app_id, delete_files).await.with_context(failed) };
@@ -112,10 +132,6 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
-fn print(report: &str) -> anyhow::Result<()> {
-    io::stdout().write_all(report.as_bytes()).context("cannot write to standard output")
-}
-
 /// A byte-order mark and line ends around the line come from an editor, and are no part of it.
 fn read_secret() -> anyhow::Result<Secret> {
     let text = io::read_to_string(io::stdin().take(MAX_SECRET_LEN as u64 + 1))
@@ -139,25 +155,6 @@ fn end_report(app_id: &str, ended: &Ended, delete_files: bool) -> String {
     let kept = |(dir, reason)| printable(&format!("kept {dir}: {reason}")) + "\n";
     report.extend(ended.kept.iter().map(|(dir, reason)| kept((dir, reason))));
     report
-}
-
-fn json_lines(applications: &[ApplicationSummary]) -> anyhow::Result<String> {
-    applications.iter().map(|app| Ok(serde_json::to_string(app)? + "\n")).collect()
-}
-
-fn table(applications: &[ApplicationSummary], long: bool) -> String {
-    let row = |[executors, expiring, idle, secret, app_id]: [&str; 5]| {
-        let more = if long { format!("{idle:>9}  {secret:<6}  ") } else { String::new() };
-        format!("{executors:>9}  {expiring:>8}  {more}{}\n", printable(app_id))
-    };
-    let rows = applications.iter().map(|app| {
-        let (minutes, seconds) = (app.idle_seconds / 60, app.idle_seconds % 60);
-        let idle = format!("{}:{:02}:{seconds:02}", minutes / 60, minutes % 60);
-        let secret = if app.has_secret { "own" } else { "-" };
-        row([&app.executors.to_string(), &app.expiring.to_string(), &idle, secret, &app.app_id])
-    });
-    let heading = row(["EXECUTORS", "EXPIRING", "IDLE", "SECRET", "APPLICATION"]);
-    [heading].into_iter().chain(rows).collect()
 }
 
 /// Above the Base64 text of the longest secret file.

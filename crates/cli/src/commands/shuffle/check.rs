@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::io::{self, Write};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use anyhow::Context;
 use emberwire::auth::{AppSecrets, Security};
 use emberwire::shuffle::ServiceConf;
 use emberwire::{ConfError, NoOpRpcHandler, Side, SparkConf, TransportConf};
 use serde_json::json;
 
+use super::table::print;
 use crate::exit::{self, printable};
 use crate::settings::keys::{self, AUTHENTICATE, PORT, SECRET, TLS, is_on};
 use crate::settings::{Origin, QUOTES, Settings};
@@ -35,7 +34,7 @@ pub(super) fn run(args: &Args, settings: &Settings) -> anyhow::Result<()> {
     warn_of_mistakes(settings, &conf);
     let report =
         if args.json { as_json(settings, &conf, &rows) } else { as_text(settings, &conf, &rows) };
-    io::stdout().write_all(report.as_bytes()).context("cannot write to standard output")
+    print(&report)
 }
 
 pub(super) fn log_start(settings: &Settings, conf: &ServiceConf) {
@@ -96,7 +95,7 @@ fn roots_source(settings: &Settings) -> &'static str {
         .unwrap_or("default")
 }
 
-fn certificate_expiry(settings: &Settings) -> Option<SystemTime> {
+pub(super) fn certificate_expiry(settings: &Settings) -> Option<SystemTime> {
     settings.transport().tls()?.certificate_expiry()
 }
 

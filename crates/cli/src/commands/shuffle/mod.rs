@@ -2,15 +2,20 @@
 
 mod apps;
 mod check;
+mod drain;
 mod fetch;
+mod list;
 mod reload;
 mod service;
 mod sockets;
+mod status;
+mod table;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
     ShuffleService(service::Args),
     ShuffleApps(apps::Args),
+    ShuffleStatus(status::Args),
     Fetch(fetch::Args),
 }
 
@@ -18,6 +23,7 @@ pub(crate) fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::ShuffleService(args) => service::run(args),
         Command::ShuffleApps(args) => apps::run(args),
+        Command::ShuffleStatus(args) => status::run(args),
         Command::Fetch(args) => fetch::run(args),
     }
 }

@@ -32,8 +32,12 @@ impl<'a> Reloader<'a> {
     }
 
     pub(super) async fn run(mut self, service: &ShuffleService) -> Infallible {
+        service.note_certificate_expiry(check::certificate_expiry(self.running));
         while self.hangups.recv().await.is_some() {
-            match self.reload(service).await {
+            let outcome = self.reload(service).await;
+            service.note_reload(outcome.is_ok());
+            service.note_certificate_expiry(check::certificate_expiry(self.running));
+            match outcome {
                 Ok(()) => {
                     let certificate_expiry = check::expiry_text(self.running);
                     tracing::info!(certificate_expiry, "reloaded on SIGHUP");

@@ -38,7 +38,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "ADDR")]
     bind: Option<Address>,
 
-    /// Where to serve /metrics and /healthz, over HTTP
+    /// Where to serve /metrics, /healthz and /livez, over HTTP
     #[arg(long, value_name = "ADDR")]
     metrics: Option<Address>,
 

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 
 use super::channel::Channel;
 use super::protocol::{Ended, Request, SecretChange};
+use super::report::{Look, ServiceStatus};
 use crate::service::application::ApplicationSummary;
 use crate::service::conf::ServiceConf;
 use crate::service::store::socket_path;
@@ -46,6 +47,16 @@ impl AdminClient {
     /// If no service runs there, this user may not manage it, or it takes over 30 s to answer.
     pub async fn applications(&self) -> io::Result<Vec<ApplicationSummary>> {
         self.call(&Request::ListApplications).await
+    }
+
+    /// The service's health, disks and applications.
+    ///
+    /// # Errors
+    ///
+    /// As for [`applications`](Self::applications). A service of release 0.1.0 makes it
+    /// [`Unsupported`](ErrorKind::Unsupported).
+    pub async fn status(&self, look: Look) -> io::Result<ServiceStatus> {
+        self.call(&Request::Status(look)).await
     }
 
     /// Drops an application's registrations and secrets, and counts the former. Its files stay.

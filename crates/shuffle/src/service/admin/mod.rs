@@ -6,4 +6,5 @@
 pub(super) mod channel;
 pub(super) mod client;
 pub(super) mod protocol;
+pub(super) mod report;
 pub(super) mod server;

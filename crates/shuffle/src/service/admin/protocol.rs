@@ -14,6 +14,7 @@ use emberwire_auth::Secret;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::report::Look;
 use crate::service::executor::Executor;
 use crate::service::state::{HeldSecret, State};
 use crate::service::store::FileId;
@@ -36,6 +37,8 @@ pub(in crate::service) enum Request {
     End { app_id: String, delete_files: bool },
     /// Whether the change is on disk.
     SetSecret(SecretChange),
+    /// A `ServiceStatus`.
+    Status(Look),
     /// A `Verdict`. A replaced service forwards registrations with this.
     Register(Registration),
     /// The `Executors` of these ids, for a replaced service.

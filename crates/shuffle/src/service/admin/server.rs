@@ -16,7 +16,7 @@ use super::protocol::{MAX_REQUEST_SIZE, Request, VERSION, Verdict};
 use crate::service::error::RequestError;
 use crate::service::shared::Shared;
 use crate::service::store::AdminSocket;
-use crate::service::{accept, handover, operations};
+use crate::service::{accept, handover, operations, status};
 
 /// For the request to arrive, and for the reply to be taken.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -90,6 +90,7 @@ async fn perform(request: Request, shared: &Arc<Shared>) -> Result<Value, Reques
         Request::End { app_id, delete_files } => {
             json(operations::end(shared, app_id, delete_files).await?)
         }
+        Request::Status(look) => json(status::report(shared, look).await),
         Request::SetSecret(change) => json(operations::set_secret(shared, change).await?),
         Request::Register(registration) => {
             json(match operations::register(shared, registration).await {

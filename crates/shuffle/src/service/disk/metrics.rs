@@ -8,7 +8,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use crate::service::series::{add, timers};
+use crate::service::series::{add, label_value, timers};
 
 type RootLabel = [(&'static str, String); 1];
 
@@ -72,7 +72,7 @@ impl DiskMetrics {
     }
 
     pub(super) fn of(&self, root: &Path) -> VolumeMetrics {
-        let label = [("root", root.to_string_lossy().replace(char::is_control, "?"))];
+        let label = [("root", label_value(&root.to_string_lossy()))];
         VolumeMetrics {
             reads: self.reads.get_or_create_owned(&label),
             bytes: self.bytes.get_or_create_owned(&label),

@@ -1,0 +1,89 @@
+//! The reply to a request for a service's status.
+
+use serde::{Deserialize, Serialize};
+
+use crate::service::application::ApplicationSummary;
+
+/// How much a status asks of the disks. They get 5 s, and fetches come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Look {
+    /// Only what the service has in memory.
+    Nothing,
+    /// Also whether each application's directories still exist.
+    Presence,
+    /// Also those directories, and the size of their files.
+    Usage,
+}
+
+/// A running service. Counts start from zero with its process.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ServiceStatus {
+    /// Its release.
+    pub version: String,
+    /// Where to send signals.
+    pub process_id: u32,
+    /// The time since it started.
+    pub uptime_seconds: f64,
+    /// Why a crash would lose state now, if it would.
+    pub state_at_risk: Option<String>,
+    /// Its open connections.
+    pub connections: u64,
+    /// Its roots.
+    pub disks: Vec<DiskStatus>,
+    /// The known applications, in the order of their ids.
+    pub applications: Vec<ApplicationStatus>,
+}
+
+/// One root.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DiskStatus {
+    /// Its path.
+    pub root: String,
+    /// Whether it has stopped answering.
+    pub hung: bool,
+    /// The space left on its file system, when that was last known.
+    pub free_bytes: Option<u64>,
+    /// The jobs that are waiting or running.
+    pub queue: u64,
+    /// The chunks read so far, from the disk or the page cache.
+    pub reads: u64,
+    /// Their bytes.
+    pub read_bytes: u64,
+    /// The reads that had to wait for the disk.
+    pub waits: u64,
+    /// The time that those took in all.
+    pub wait_seconds: f64,
+    /// The reads that failed.
+    pub errors: u64,
+}
+
+/// One application. Those without metrics of their own, beyond the first 256, share the last three
+/// figures.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ApplicationStatus {
+    /// What it has registered.
+    #[serde(flatten)]
+    pub summary: ApplicationSummary,
+    /// Its executors' directories. Only with [`Look::Usage`].
+    pub directories: Vec<String>,
+    /// Whether any of them exists; one on a disk that does not answer counts. Not with
+    /// [`Look::Nothing`].
+    pub has_directories: Option<bool>,
+    /// The lengths of the files in them. Only with [`Look::Usage`].
+    pub bytes_on_disk: Option<u64>,
+    /// Whether that is all of them, or only those that could be read in time.
+    pub bytes_complete: bool,
+    /// The open connections whose latest request was for it.
+    pub connections: u64,
+    /// The chunks that it has opened and not yet been sent.
+    pub queued_chunks: u64,
+    /// The bytes of the blocks that it has been sent.
+    pub served_bytes: u64,
+    /// The chunks that could not be read.
+    pub failed_chunks: u64,
+}
