@@ -81,7 +81,8 @@ impl FetchLog {
         }
         self.slow_fetches.inc();
         if let Some(unlogged) = self.slow_lines.allow() {
-            let (Fetcher { app_id, exec_id, peer }, seconds) = (fetcher, time.as_secs_f32());
+            let Fetcher { app_id, exec_id, peer } = fetcher;
+            let seconds = time.as_millis() as f64 / 1000.0;
             tracing::warn!(
                 ?app_id,
                 ?exec_id,

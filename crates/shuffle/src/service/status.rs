@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
@@ -81,6 +82,8 @@ async fn look_at_disks(
 ) {
     let deadline = Instant::now() + PATIENCE;
     let mut looks = JoinSet::new();
+    // However many applications there are, a root's fetches compete with one step of counting.
+    let mut turns = BTreeMap::<PathBuf, Arc<Mutex<()>>>::new();
     for (index, application) in applications.iter().enumerate() {
         let executors = application.executors();
         let dirs = || executors.iter().flat_map(|executor| &executor.dirs);
@@ -98,12 +101,13 @@ async fn look_at_disks(
             let root = shared.disk.volume(dir.path()).root.clone();
             by_root.entry(root).or_default().push(dir.path().into());
         }
-        for dirs in by_root.into_values() {
+        for (root, dirs) in by_root {
+            let turn = turns.entry(root).or_default().clone();
             let (shared, application) = (shared.clone(), application.clone());
             looks.spawn(async move {
                 let exists = timeout_at(deadline, any_exists(&shared, &application, &dirs)).await;
                 let usage = match look {
-                    Look::Usage => measure(&shared, &application, dirs, deadline).await,
+                    Look::Usage => measure(&shared, &application, dirs, &turn, deadline).await,
                     _ => (0, false),
                 };
                 (index, exists.unwrap_or(true), usage)
@@ -134,6 +138,7 @@ async fn measure(
     shared: &Shared,
     application: &Application,
     dirs: Vec<PathBuf>,
+    turn: &Mutex<()>,
     deadline: Instant,
 ) -> (u64, bool) {
     let lane = shared.disk.lane(&application.share, &dirs[0]);
@@ -144,7 +149,11 @@ async fn measure(
             walk.step(|| _ = thread.end_step());
             walk
         });
-        match timeout_at(deadline, step).await {
+        let in_turn = async {
+            let _turn = turn.lock().await;
+            step.await
+        };
+        match timeout_at(deadline, in_turn).await {
             Ok(Ok(further)) if Instant::now() < deadline => walk = further,
             _ => return (so_far, false),
         }

@@ -91,7 +91,7 @@ impl Sample<'_> {
         let health = Some(self.troubles().join("; ")).filter(|troubles| !troubles.is_empty());
         let heading = format!(
             "health   {}\nprocess  {process_id}, release {version}, up {uptime}\n\
-             load     {connections} connections, {} applications\n",
+             load     connections: {connections}, applications: {}\n",
             printable(health.as_deref().unwrap_or("ok")),
             applications.len()
         );
