@@ -43,6 +43,8 @@ jobs:
         with:
           path: ~/.cache/emberwire/spark
           key: spark-${{ hashFiles('crates/dev/interop/src/spark.rs') }}
+      # For Prometheus's package, which the tests unpack.
+      - run: sudo apt-get update
       - run: .ci/run --full
 
   test:
