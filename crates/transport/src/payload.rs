@@ -7,7 +7,7 @@ use emberwire_buffer::{FileSegment, ManagedBuffer};
 use futures_core::Stream;
 use futures_core::future::BoxFuture;
 
-use crate::disk::{Device, DeviceFile, DiskPool, DiskThread};
+use crate::disk::{Device, DeviceFile, DiskPool, DiskThread, Pinned};
 use crate::handler_error::{HandlerError, guarded};
 use crate::source::Feed;
 
@@ -24,6 +24,7 @@ pub(crate) enum Content {
     Unplaced(FileSegment),
     Unloaded(Load),
     File(DeviceFile),
+    Pinned(Pinned),
     Feed(Feed),
     Memory(Bytes),
 }
@@ -112,6 +113,7 @@ impl Content {
         match self {
             Self::Memory(bytes) => Some(bytes.len() as u64),
             Self::File(file) => Some(file.len()),
+            Self::Pinned(pinned) => Some(pinned.len()),
             Self::Feed(feed) => Some(feed.remaining()),
             Self::Deferred(_) | Self::Unplaced(_) | Self::Unloaded(_) => None,
         }
@@ -145,10 +147,23 @@ impl Load {
         }
     }
 
-    pub(crate) fn run(self, thread: &DiskThread) -> Result<Content, HandlerError> {
+    /// A file that `pin` does not take is left for the device to send.
+    pub(crate) fn run(
+        self,
+        thread: &DiskThread,
+        pin: impl FnOnce(&FileSegment) -> Option<Pinned>,
+    ) -> Result<Content, HandlerError> {
         let (content, device) = match self {
-            Self::File(file) => (file.load()?.into(), file.device.clone()),
-            Self::Custom(device, find) => (guarded(|| find(thread))??.0, device),
+            Self::File(file) => match pin(&file) {
+                Some(pinned) => return Ok(Content::Pinned(pinned)),
+                None => (file.load()?.into(), file.device.clone()),
+            },
+            Self::Custom(device, find) => match guarded(|| find(thread))??.0 {
+                Content::Unplaced(segment) if let Some(pinned) = pin(&segment) => {
+                    return Ok(Content::Pinned(pinned));
+                }
+                content => (content, device),
+            },
         };
         Ok(match content {
             Content::Unplaced(segment) => Content::File(DeviceFile::new(segment, device)),

@@ -9,11 +9,12 @@ use futures_core::Stream;
 use futures_core::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::disk::DeviceFile;
+use crate::disk::{DeviceFile, Pinned};
 
 pub(crate) enum Source {
     /// What is left to send of a file.
     File(DeviceFile),
+    Pinned(Pinned),
     Feed(Feed),
     /// An upload whose frame is written only if its file can be opened.
     Unopened {

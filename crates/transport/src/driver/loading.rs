@@ -1,9 +1,11 @@
 //! A batch of transfers on its way through a device.
 
+use emberwire_buffer::FileSegment;
+
 use super::target::Target;
 use super::writer::Loan;
 use crate::core::{Queue, SMALL, SOURCE_COST};
-use crate::disk::{Device, DiskThread};
+use crate::disk::{Device, DiskThread, Pinner};
 use crate::handler_error::HandlerError;
 use crate::payload::{Content, Load};
 use crate::source::Source;
@@ -12,6 +14,8 @@ use crate::wire::scratch;
 /// Each file of a batch may hold a descriptor until it is sent.
 const MAX_FILES: usize = 32;
 const MAX_FILE_BYTES: u64 = 4 << 20;
+/// Less than this is sent by the device itself, which saves a trip to the event loop.
+const PINNED_FROM: u64 = 192 << 10;
 
 pub(super) struct Batch {
     pub(super) device: Device,
@@ -19,6 +23,7 @@ pub(super) struct Batch {
     pub(super) items: Vec<Item>,
     /// The batch ends early once it has read this much into memory.
     pub(super) allowance: usize,
+    pub(super) may_pin: bool,
     /// The writer, if the first item is the next to be sent. That saves a trip to the event loop
     /// and back.
     pub(super) loan: Option<Loan>,
@@ -47,12 +52,18 @@ impl Batch {
         let mut items = self.items.into_iter();
         let mut done = Vec::with_capacity(items.len());
         let (mut memory, mut files, mut file_bytes, mut waited) = (0, 0, 0, false);
-        for Item { number, target, load } in items.by_ref() {
-            let content = load.run(thread);
+        let mut pinner = Pinner::default();
+        while let Some(Item { number, target, load }) = items.next() {
+            let pin = |file: &FileSegment| {
+                let expected = file_bytes + file.len() * (1 + items.len() as u64);
+                (self.may_pin && expected >= PINNED_FROM).then(|| pinner.pin(file))?
+            };
+            let content = load.run(thread, pin);
             match &content {
                 Ok(Content::File(file)) => {
                     (files, file_bytes) = (files + 1, file_bytes + file.len())
                 }
+                Ok(Content::Pinned(file)) => file_bytes += file.len(),
                 Ok(content) => memory += content.heap_size(),
                 Err(_) => {}
             }
@@ -67,7 +78,7 @@ impl Batch {
 
         let mut loaded = Loaded { sent: 0, rest: Vec::new(), waited };
         let mut done = done.into_iter().peekable();
-        if let Some(loan) = self.loan {
+        if let Some(loan) = self.loan.filter(|_| !pinner.is_used()) {
             loan.write(&self.device, thread, |queue| {
                 if memory > 2 * SMALL {
                     reserve(queue, memory, done.len());

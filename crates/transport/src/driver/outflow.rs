@@ -39,12 +39,13 @@ pub(super) struct Outflow {
 
 impl Outflow {
     pub(super) fn new(output: Output, sendfile: bool) -> Self {
+        let writer = Writer::new(output, sendfile);
         Self {
-            transfers: Transfers::default(),
-            hangup: output.hangup(),
-            written: output.sent(),
+            transfers: Transfers::new(writer.takes_files()),
+            hangup: writer.output.hangup(),
+            written: writer.output.sent(),
             shared: Arc::new(SharedWriter {
-                writer: Mutex::new(Writer::new(output, sendfile)),
+                writer: Mutex::new(writer),
                 sealed: AtomicBool::new(false),
             }),
             sending: None,

@@ -82,6 +82,7 @@ impl Target {
         match content {
             Content::Memory(bytes) => out.push_bytes(&bytes),
             Content::File(file) => out.push_source(Source::File(file)),
+            Content::Pinned(pinned) => out.push_source(Source::Pinned(pinned)),
             Content::Feed(feed) => out.push_source(Source::Feed(feed)),
             _ => unreachable!("the content is ready"),
         }

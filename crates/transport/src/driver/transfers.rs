@@ -49,6 +49,8 @@ pub(super) struct Transfers {
     started: bool,
     /// Those in the writer's queue whose end the stream manager has yet to hear of.
     staged: Vec<Target>,
+    /// Whether the writer can send pinned files.
+    may_pin: bool,
 }
 
 struct Transfer {
@@ -86,6 +88,10 @@ pub(super) enum Outlet<'a> {
 }
 
 impl Transfers {
+    pub(super) fn new(may_pin: bool) -> Self {
+        Self { may_pin, ..Self::default() }
+    }
+
     pub(super) fn len(&self) -> usize {
         self.queue.len()
     }
@@ -210,7 +216,13 @@ impl Transfers {
             let device = load.device().clone();
             let items = self.take_items(index, &device, if self.cold > 0 { 1 } else { LOOKAHEAD });
             let reserved = batch.min(items.len() * SMALL);
-            let batch = Batch { device: device.clone(), items, allowance: batch, loan };
+            let batch = Batch {
+                device: device.clone(),
+                items,
+                allowance: batch,
+                may_pin: self.may_pin,
+                loan,
+            };
             self.jobs.push(Loading { job: device.start(|thread| batch.run(thread)), reserved });
         }
     }
@@ -375,6 +387,7 @@ impl Totals {
             }
             Some(Content::Memory(_)) => Self { heap, given: heap, early: 0 },
             Some(Content::File(_)) => Self { heap, given: name, early: FILE_WEIGHT },
+            Some(Content::Pinned(file)) => Self { heap, given: name, early: file.len() as usize },
             _ => Self { heap, given: name, early: 0 },
         }
     }

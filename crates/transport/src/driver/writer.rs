@@ -126,6 +126,11 @@ impl Writer {
         }
     }
 
+    /// Whether files go to the socket as they are.
+    pub(super) fn takes_files(&self) -> bool {
+        self.sendfile && self.output.takes_files()
+    }
+
     pub(super) fn held(&self) -> usize {
         self.queue.held() + self.staging.capacity() + self.output.held()
     }
@@ -172,7 +177,10 @@ impl Writer {
         else {
             let mut slices = [IoSlice::new(&[]); 32];
             let (count, next) = self.queue.gather(&mut slices);
-            let more = matches!(next, Some(Source::File(file)) if is_here(file).is_some());
+            let more = match next {
+                Some(Source::File(file)) => is_here(file).is_some(),
+                next => matches!(next, Some(Source::Pinned(_))),
+            };
             let written = self.output.poll_write(cx, &slices[..count], more, batch);
             let Poll::Ready(len) = written.map_err(Failure::Socket)? else {
                 return Ok(Some(Stop::Blocked));
@@ -193,6 +201,14 @@ impl Writer {
         let progress = match &mut source {
             Source::File(file) if file.is_empty() => return Ok(None),
             Source::Feed(feed) if feed.remaining() == 0 => return Ok(None),
+            Source::Pinned(pinned) if pinned.len() == 0 => return Ok(None),
+            Source::Pinned(pinned) => {
+                let more = self.is_followed(pinned.len());
+                match self.output.poll_send_pinned(cx, pinned, more).map_err(Failure::Socket)? {
+                    Poll::Ready(()) => Ok(Bytes::new()),
+                    Poll::Pending => Err(Stop::Blocked),
+                }
+            }
             Source::File(file) => match is_here(file) {
                 Some((_, thread)) => match self.poll_file(cx, file, batch, thread)? {
                     Poll::Ready(bytes) => Ok(bytes),
@@ -232,6 +248,11 @@ impl Writer {
         Ok(None)
     }
 
+    /// Whether a body of `len` bytes should share its last packet with what is queued behind it.
+    fn is_followed(&self, len: u64) -> bool {
+        len < CORKED_BELOW && self.queue.pieces.len() + self.queue.tail.len() > 0
+    }
+
     /// Sends the start of a file, or reads it and gives the bytes if it cannot be sent as it is.
     fn poll_file(
         &mut self,
@@ -248,9 +269,8 @@ impl Writer {
         let known = if self.prefetched > 0 { self.prefetched } else { DEVICE_SHARE };
         let window = file.slice(..file.len().min(known));
 
-        let (len, bytes) = if self.sendfile && self.output.takes_files() {
-            let is_followed = self.queue.pieces.len() + self.queue.tail.len() > 0;
-            if is_followed && file.len() < CORKED_BELOW {
+        let (len, bytes) = if self.takes_files() {
+            if self.is_followed(file.len()) {
                 self.output.cork();
             }
             (ready!(self.output.poll_send_file(cx, window))?, Bytes::new())

@@ -17,6 +17,7 @@ use tokio::net::tcp::OwnedWriteHalf;
 use super::cipher::Encrypter;
 use super::scratch;
 use crate::core::{BATCH, SMALL};
+use crate::disk::Pinned;
 
 /// The writing half of a connection. Under a cipher it buffers a batch, until it is flushed.
 pub(crate) struct Output {
@@ -112,6 +113,20 @@ impl Output {
         // Until its last byte, `sendfile` tells the kernel that more is coming.
         self.sink.held_back = !segment.is_empty();
         Poll::Ready(Ok(sent))
+    }
+
+    /// Sends the start of `pinned`, if this [takes files](Self::takes_files).
+    pub(crate) fn poll_send_pinned(
+        &mut self,
+        cx: &mut Context<'_>,
+        pinned: &mut Pinned,
+        more: bool,
+    ) -> Poll<io::Result<()>> {
+        let Socket::Tcp(socket) = &self.sink.socket else { unreachable!("it takes files") };
+        let socket = stream(socket);
+        self.sink.sent += ready!(poll_io(socket, cx, || pinned.send_to(socket, more)))? as u64;
+        self.sink.held_back = more || pinned.len() > 0;
+        Poll::Ready(Ok(()))
     }
 
     /// Holds partial packets back until the next flush. `sendfile` has no flag for that, so each of a
