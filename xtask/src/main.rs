@@ -23,8 +23,11 @@ fn main() -> anyhow::Result<()> {
         Task::Reducer(rest) => reducer::run(&rest.arguments),
         Task::Heavy(rest) => rest.follow(
             "test --tests -p emberwire-transport -p emberwire-shuffle \
-             -p emberwire-cli -p emberwire-faults -- --ignored --test-threads 1 --skip mounts::",
+             -p emberwire-cli -p emberwire-faults -- --ignored --test-threads 1 --skip mounts:: \
+             --skip sick_disks::",
         ),
+        Task::Disks(rest) => rest
+            .follow("test --workspace --test shuffle -- --ignored --test-threads 1 sick_disks::"),
         Task::Bench(rest) => rest.follow("run -p emberwire-benches --bin compare --"),
         Task::Fuzz(rest) => rest.follow("run -p emberwire-fuzz --bin emberwire-fuzz --"),
         Task::Codegen(rest) => rest.follow("run -p emberwire-codegen --"),
@@ -45,6 +48,8 @@ enum Task {
     Semver(semver::Args),
     /// Run the tests that are too large for `cargo test`
     Heavy(Rest),
+    /// Test the shuffle service on a disk that is slow, hangs or fails; needs root and FUSE
+    Disks(Rest),
     /// Compare speed with Spark's
     #[command(disable_help_flag = true)]
     Bench(Rest),

@@ -2,14 +2,13 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use anyhow::{Context, ensure};
-use emberwire_interop::{cache_dir, once};
+use emberwire_interop::{RELEASE, cache_dir, released_source};
 
 use crate::command::{self, cargo, root};
 
-const RELEASE: &str = "da73a66";
 const CHECKER_VERSION: &str = "0.51.0";
 
 /// The libraries of that release. `emberwire-cli` has none.
@@ -50,7 +49,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
-    let release = release()?;
+    let release = released_source()?;
     let is_chosen = |name: &&str| args.crates.is_empty() || args.crates.iter().any(|c| c == name);
     let mut broken = Vec::new();
     for name in CRATES.into_iter().filter(is_chosen).filter(|_| !args.program) {
@@ -109,22 +108,6 @@ fn checker() -> anyhow::Result<PathBuf> {
         let mut install = cargo("install --debug --locked cargo-semver-checks --version");
         command::run(install.arg(CHECKER_VERSION).arg("--root").arg(&folder))?;
     }
-    Ok(folder)
-}
-
-/// The release's source, from this repository's history.
-fn release() -> anyhow::Result<PathBuf> {
-    let folder = cache_dir()?.join("releases").join(RELEASE);
-    once(&folder, |draft| {
-        let archive = draft.join("source.tar");
-        let mut git = Command::new("git");
-        command::run(git.current_dir(root()).args(["archive", RELEASE, "-o"]).arg(&archive))
-            .context(
-                "the release is not in this clone; a shallow one needs `git fetch --unshallow`",
-            )?;
-        command::run(Command::new("tar").current_dir(draft).arg("-xf").arg(&archive))?;
-        Ok(fs::remove_file(archive)?)
-    })?;
     Ok(folder)
 }
 

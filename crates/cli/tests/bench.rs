@@ -56,6 +56,15 @@ fn a_reducer_fetches_a_block_from_each_map_file() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_stage_fetches_every_block_once_and_a_lone_reducer_only_its_own() {
+    let served = Served::start("shuffle-service --conf spark.local.dir=$DIR");
+    let lines = served.results("--dir . --connections 3 --only stage_30k_random,stage_30k_lone");
+    assert_eq!((&lines[0]["ops"], &lines[0]["bytes"]), (&5000.into(), &(5000 * 30_001).into()));
+    assert_eq!(lines[1]["ops"], 50);
+}
+
+#[test]
 fn a_wrong_echo_is_noticed() {
     struct Mumbler;
 

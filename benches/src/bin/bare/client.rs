@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use serde_json::json;
 
+use crate::cipher::{Cipher, PIECE};
 use crate::{DOWNLOAD, ECHO, READ_BUFFER};
 
 /// Keeps `depth` messages in flight, sending as many as each read brought back.
@@ -46,6 +47,7 @@ pub(crate) fn echo(
 /// Reads the file, again and again, into one buffer.
 pub(crate) fn download(
     address: &str,
+    kind: u8,
     file_len: u64,
     warmup: Duration,
     time: Duration,
@@ -54,14 +56,22 @@ pub(crate) fn download(
     let mut storage = vec![0; READ_BUFFER + 4096];
     let start = storage.as_ptr().align_offset(4096);
     let buffer = &mut storage[start..][..READ_BUFFER];
-    let mut socket = connect(address, DOWNLOAD)?;
+    let mut socket = connect(address, kind)?;
+    let cipher = (kind != DOWNLOAD).then(|| Cipher::new(kind)).transpose()?;
     measure(warmup, time, |deadline| {
         let mut tally = Tally::default();
         while tally.ops == 0 || Instant::now() < deadline {
             socket.write_all(&[0])?;
             let mut offset = 0;
             while offset < file_len {
-                let len = socket.read(buffer)?;
+                let len = match &cipher {
+                    None => socket.read(buffer)?,
+                    Some(cipher) => {
+                        let piece = &mut buffer[..cipher.sealed_len()];
+                        socket.read_exact(piece)?;
+                        cipher.open(piece).map(|()| PIECE)?
+                    }
+                };
                 ensure!(len > 0 && buffer[0] == pattern(offset), "byte {offset} is wrong");
                 offset += len as u64;
             }

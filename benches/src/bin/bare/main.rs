@@ -3,11 +3,12 @@
 //! ```text
 //! bare serve FILE [UNSENT_BYTES]
 //! bare echo ADDRESS IN_FLIGHT WARMUP_SECONDS SECONDS
-//! bare download ADDRESS FILE_BYTES WARMUP_SECONDS SECONDS
+//! bare (download | ctr | gcm) ADDRESS FILE_BYTES WARMUP_SECONDS SECONDS
 //! ```
 //!
 //! A client speaks to the harness as `emberwire bench --json --step` does.
 
+mod cipher;
 mod client;
 mod server;
 
@@ -25,8 +26,9 @@ fn main() -> anyhow::Result<()> {
         ["echo", address, depth, warmup, time] => {
             client::echo(address, depth.parse()?, seconds(warmup)?, seconds(time)?)
         }
-        ["download", address, len, warmup, time] => {
-            client::download(address, len.parse()?, seconds(warmup)?, seconds(time)?)
+        [name @ ("download" | "ctr" | "gcm"), address, len, warmup, time] => {
+            let kind = name.as_bytes()[0];
+            client::download(address, kind, len.parse()?, seconds(warmup)?, seconds(time)?)
         }
         _ => bail!("this program is run by `cargo xtask bench --compare`"),
     }
@@ -37,5 +39,9 @@ const ECHO: u8 = b'e';
 
 /// A connection's first byte, to have the file sent once for each further byte.
 const DOWNLOAD: u8 = b'd';
+
+/// Likewise, but encrypted.
+const CTR: u8 = b'c';
+const GCM: u8 = b'g';
 
 const READ_BUFFER: usize = 256 << 10;

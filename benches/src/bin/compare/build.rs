@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, ensure};
-use emberwire_interop::BINARY_VARIABLE;
+use emberwire_interop::{BINARY_VARIABLE, released_source};
 use serde_json::Value;
 
 use crate::results::Family;
@@ -23,8 +23,9 @@ pub(crate) fn criterion(smoke: bool) -> anyhow::Result<()> {
 /// Builds a family's program, unless the environment names one. Spark has none.
 pub(crate) fn program(family: Family, debug: bool) -> anyhow::Result<Option<PathBuf>> {
     let (variable, selection) = match family {
-        Family::Spark => return Ok(None),
+        Family::Spark | Family::SparkClient => return Ok(None),
         Family::Emberwire => (BINARY_VARIABLE, "--package emberwire-cli"),
+        Family::Release => ("EMBERWIRE_RELEASE_BIN", "--package emberwire-cli"),
         Family::Bare => ("EMBERWIRE_BARE_BIN", "--package emberwire-benches --bin bare"),
         Family::Tonic => ("EMBERWIRE_TONIC_BIN", "--manifest-path benches/tonic/Cargo.toml"),
     };
@@ -33,6 +34,10 @@ pub(crate) fn program(family: Family, debug: bool) -> anyhow::Result<Option<Path
     }
     let mut build = cargo(&format!("build {selection} --message-format=json-render-diagnostics"));
     build.args((!debug).then_some("--release")).stderr(Stdio::inherit());
+    if family == Family::Release {
+        // Two trees in one target folder would be taken for each other.
+        build.current_dir(released_source()?).args(["--target-dir", "target"]);
+    }
     let output = build.output().context("cannot run cargo")?;
     ensure!(output.status.success(), "cannot build {family}");
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();

@@ -9,9 +9,11 @@ pub(crate) fn render(results: &Results) -> String {
     let mut y = 52;
     for (row, measured) in results.iter().filter(|(row, _)| !row.targets.is_empty()) {
         let best = |family| measured.best(row, family);
-        let (Some(ours), Some(spark), Some(ratio)) =
-            (best(Family::Emberwire), best(Family::Spark), measured.speedup(row))
-        else {
+        let (Some(ours), Some(spark), Some(ratio)) = (
+            best(Family::Emberwire),
+            best(Family::Spark),
+            measured.speedup(row, Family::Emberwire, Family::Spark),
+        ) else {
             continue;
         };
         shapes += &text(LEFT - 12.0, y + 18, r#"text-anchor="end""#, row.title);
@@ -38,7 +40,7 @@ pub(crate) fn render(results: &Results) -> String {
     let height = y + 18;
     format!(
         r##"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="13" fill="#24292f" role="img">
-<title>The speed of emberwire and of Spark's transport</title>
+<title>The speed of emberwire and of Spark</title>
 <rect width="{WIDTH}" height="{height}" rx="6" fill="#fff"/>
 {shapes}</svg>
 "##
@@ -54,8 +56,8 @@ fn text(x: f64, y: u32, style: &str, words: &str) -> String {
     format!(r#"<text x="{x:.1}" y="{y}" {style}>{words}</text>"#) + "\n"
 }
 
-const WIDTH: f64 = 760.0;
-const LEFT: f64 = 215.0;
+const WIDTH: f64 = 800.0;
+const LEFT: f64 = 255.0;
 const BAR: f64 = 390.0;
 const EMBER: &str = "#e8590c";
 const GREY: &str = "#8c959f";

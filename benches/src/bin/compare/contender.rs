@@ -1,8 +1,4 @@
 //! A server and the client that measures it, each in a process of its own.
-//!
-//! Every client keeps to the steps of `emberwire bench --json --step`: it warms up, prints `ready`
-//! and waits for a line; then it measures, prints JSON and waits for another. Both processes are
-//! looked at while it waits.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,13 +7,13 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use emberwire_interop::{Process, Server, Spark, conf_args};
-use serde::Deserialize;
+use emberwire_interop::{Process, Server, SlowDisk, Spark, conf_args, source};
 use tempfile::TempDir;
 
-use crate::process::{self, Cpu};
+use crate::observe::observe;
+use crate::process;
 use crate::results::{Family, Sample};
-use crate::rows::{Limit, Row, Unit};
+use crate::rows::{Limit, Row};
 use crate::setup::Setup;
 
 /// What all contenders share.
@@ -27,6 +23,8 @@ pub(crate) struct Stage {
     pub(crate) spark: Option<Spark>,
     /// Served by every server. `emberwire bench` writes its files.
     pub(crate) folder: TempDir,
+    pub(crate) disk: Option<SlowDisk>,
+    pub(crate) disk_rounds: u16,
     pub(crate) file_mib: u16,
 }
 
@@ -37,6 +35,11 @@ impl Stage {
         command.env_remove("SPARK_HOME").env_remove("SPARK_CONF_DIR");
         command.env_remove("SPARK_LOCAL_DIRS").env_remove("LOCAL_DIRS");
         Ok(command)
+    }
+
+    /// The folder that a setup's servers serve.
+    fn root(&self, setup: Setup) -> &Path {
+        self.disk.as_ref().filter(|_| setup.has_disk()).map_or(self.folder.path(), SlowDisk::path)
     }
 
     fn spark(&self) -> anyhow::Result<&Spark> {
@@ -50,6 +53,8 @@ pub(crate) enum Variant {
     Emberwire,
     /// With this `spark.shuffle.io.mode`.
     Spark(&'static str),
+    Release,
+    SparkClient,
     Bare {
         low_water_mark: bool,
     },
@@ -61,9 +66,15 @@ impl Variant {
         match self {
             Self::Emberwire => Family::Emberwire,
             Self::Spark(_) => Family::Spark,
+            Self::Release => Family::Release,
+            Self::SparkClient => Family::SparkClient,
             Self::Bare { .. } => Family::Bare,
             Self::Tonic => Family::Tonic,
         }
+    }
+
+    pub(crate) fn has_jvm(self) -> bool {
+        matches!(self, Self::Spark(_) | Self::SparkClient)
     }
 
     pub(crate) fn label(self) -> String {
@@ -82,9 +93,11 @@ pub(crate) struct Contender<'a> {
     pub(crate) idle_mib: f64,
     stage: &'a Stage,
     conf: Vec<(String, String)>,
-    server: Server,
-    /// Spark's client, which stays warm from one measurement to the next.
+    /// Spark's client or application, which stays warm from one measurement to the next.
     resident: Option<Process>,
+    server: Server,
+    /// The service's state, and an application's files.
+    _folders: [TempDir; 2],
 }
 
 impl<'a> Contender<'a> {
@@ -93,17 +106,24 @@ impl<'a> Contender<'a> {
         if let Variant::Spark(mode) = variant {
             conf.push(("spark.shuffle.io.mode".into(), mode.into()));
         }
-        let server = Server::start(&mut server_command(stage, setup, variant, &conf)?)?;
+        let folders = [TempDir::new_in(stage.folder.path())?, TempDir::new_in(stage.root(setup))?];
+        let mut command = server_command(stage, setup, variant, &conf, folders[0].path())?;
+        let server = Server::start(&mut command)?;
         let idle_mib = process::resident_mib(server.id())?;
 
         let mut resident = None;
-        if variant.family() == Family::Spark && setup != Setup::Shuffle {
+        if setup == Setup::Job {
+            let mut python = stage.spark()?.python();
+            python.arg(source("python/shuffle/cold_stage.py")).arg(folders[1].path());
+            python.args([server.address().port(), stage.disk_rounds].map(|n| n.to_string()));
+            resident.insert(Process::spawn(&mut python)?).read_line()?;
+        } else if variant.has_jvm() && !setup.is_shuffle() {
             let mut java = stage.spark()?.java(crate::root().join("benches/java"), "Bench")?;
             java.arg(stage.folder.path()).arg(server.address().port().to_string());
             java.args(conf.iter().map(|(key, value)| format!("{key}={value}")));
             resident = Some(Process::spawn(&mut java)?);
         }
-        Ok(Self { variant, idle_mib, stage, conf, server, resident })
+        Ok(Self { variant, idle_mib, stage, conf, resident, server, _folders: folders })
     }
 
     pub(crate) fn measure(
@@ -112,7 +132,23 @@ impl<'a> Contender<'a> {
         warmup: Duration,
         time: Duration,
     ) -> anyhow::Result<Sample> {
-        let [warmup, time] = [warmup, time].map(|time| time.as_secs_f64().to_string());
+        self.run(row, [warmup, time], None)
+    }
+
+    /// One pass on the modelled disk, over files that the service has never seen.
+    pub(crate) fn measure_cold(&mut self, row: &Row) -> anyhow::Result<Sample> {
+        let folder = TempDir::new_in(self.stage.root(row.setup))?;
+        self.run(row, [Duration::ZERO; 2], Some(folder.path()))
+    }
+
+    fn run(
+        &mut self,
+        row: &Row,
+        times: [Duration; 2],
+        cold: Option<&Path>,
+    ) -> anyhow::Result<Sample> {
+        let disk = cold.and(self.stage.disk.as_ref());
+        let [warmup, time] = times.map(|time| time.as_secs_f64().to_string());
         let server = self.server.id();
         process::reset_peak(server)?;
         let sample = match &mut self.resident {
@@ -120,11 +156,12 @@ impl<'a> Contender<'a> {
                 process::reset_peak(client.id())?;
                 client
                     .send_line(&format!("{} {} {warmup} {time}", row.workload, row.connections))?;
-                observe(row, client, server)
+                observe(row, client, server, disk)
             }
             None => {
-                let mut client = Process::spawn(&mut self.client_command(row, &warmup, &time)?)?;
-                observe(row, &mut client, server).and_then(|sample| {
+                let mut command = self.client_command(row, &warmup, &time, cold)?;
+                let mut client = Process::spawn(&mut command)?;
+                observe(row, &mut client, server, disk).and_then(|sample| {
                     ensure!(client.wait()?.success(), "the client failed:\n{}", client.log());
                     Ok(sample)
                 })
@@ -136,11 +173,17 @@ impl<'a> Contender<'a> {
         })
     }
 
-    fn client_command(&self, row: &Row, warmup: &str, time: &str) -> anyhow::Result<Command> {
+    fn client_command(
+        &self,
+        row: &Row,
+        warmup: &str,
+        time: &str,
+        cold: Option<&Path>,
+    ) -> anyhow::Result<Command> {
         let (stage, address) = (self.stage, self.server.address().to_string());
         let family = match self.variant.family() {
-            // The same block client measures both shuffle services.
-            Family::Spark => Family::Emberwire,
+            // The same block client measures every shuffle service.
+            _ if row.setup.is_shuffle() => Family::Emberwire,
             family => family,
         };
         let mut command = stage.command(family)?;
@@ -151,18 +194,22 @@ impl<'a> Contender<'a> {
             (Family::Bare, Some(Limit::Echo(depth))) => {
                 command.args(["echo", &address, &depth.to_string(), warmup, time])
             }
-            (Family::Bare, _) => {
+            (Family::Bare, Some(Limit::Download(kind))) => {
                 let len = fs::metadata(stage.folder.path().join(FILE))?.len().to_string();
-                command.args(["download", &address, &len, warmup, time])
+                command.args([kind, &address, &len, warmup, time])
             }
             _ => command
                 .args(["bench", &address, "--json", "--step", "--only", row.workload])
                 .args(["--warmup", warmup, "--seconds", time, "--file", FILE])
                 .args(["--connections", &row.connections.to_string()])
                 .args(["--file-mib", &stage.file_mib.to_string(), "--dir"])
-                .arg(stage.folder.path())
+                .arg(cold.unwrap_or(stage.root(row.setup)))
                 .args(conf_args(&self.conf)),
         };
+        // A new application, so that the service knows nothing of its readers either.
+        if let Some(name) = cold.and_then(Path::file_name) {
+            command.arg("--app-id").arg(name);
+        }
         Ok(command)
     }
 }
@@ -172,74 +219,33 @@ fn server_command(
     setup: Setup,
     variant: Variant,
     conf: &[(String, String)],
+    state: &Path,
 ) -> anyhow::Result<Command> {
-    let folder: &Path = stage.folder.path();
-    let mut command = match (variant, setup) {
-        (Variant::Spark(_), Setup::Shuffle) => {
+    let folder = stage.root(setup);
+    let mut command = match variant {
+        Variant::Spark(_) if setup.is_shuffle() => {
             stage.spark()?.java("shuffle", "JavaShuffleService")?
         }
-        (Variant::Spark(_), _) => stage.spark()?.peer()?,
+        Variant::Spark(_) => stage.spark()?.peer()?,
+        Variant::SparkClient => stage.command(Family::Emberwire)?,
         _ => stage.command(variant.family())?,
     };
-    let local_dir = conf_args(&[("spark.local.dir", folder.display().to_string())]);
-    match (variant, setup) {
-        (Variant::Tonic, _) => command.arg("serve"),
-        (Variant::Bare { low_water_mark }, _) => {
+    let dirs = [("spark.local.dir", folder), ("spark.emberwire.shuffle.stateDir", state)];
+    let dirs = conf_args(&dirs.map(|(key, dir)| (key, dir.display().to_string())));
+    match variant {
+        Variant::Tonic => command.arg("serve"),
+        Variant::Bare { low_water_mark } => {
             command.arg("serve").arg(folder.join(FILE)).args(low_water_mark.then_some("32768"))
         }
-        (Variant::Spark(_), Setup::Shuffle) => command.args(local_dir),
-        (Variant::Spark(_), _) => command.arg("server").arg(folder).arg("--allow-upload"),
-        (Variant::Emberwire, Setup::Shuffle) => command.arg("shuffle-service").args(local_dir),
-        (Variant::Emberwire, _) => command.arg("serve").arg(folder).arg("--allow-upload"),
+        Variant::Spark(_) if setup.is_shuffle() => command.args(dirs),
+        Variant::Spark(_) => command.arg("server").arg(folder).arg("--allow-upload"),
+        _ if setup.is_shuffle() => command.arg("shuffle-service").args(dirs),
+        _ => command.arg("serve").arg(folder).arg("--allow-upload"),
     };
-    if matches!(variant, Variant::Emberwire | Variant::Spark(_)) {
+    if !matches!(variant, Variant::Tonic | Variant::Bare { .. }) {
         command.args(["--bind", "127.0.0.1:0"]).args(conf_args(conf));
     }
     Ok(command)
-}
-
-/// A client's account of one measurement.
-#[derive(Debug, Deserialize)]
-struct Account {
-    seconds: f64,
-    ops: f64,
-    bytes: f64,
-    p50_us: Option<f64>,
-    p99_us: Option<f64>,
-    beside_mib_per_s: Option<f64>,
-}
-
-fn observe(row: &Row, client: &mut Process, server: u32) -> anyhow::Result<Sample> {
-    let line = client.read_line()?;
-    ensure!(line == "ready", "expected `ready`, got {line:?}");
-    let before = (Cpu::of(server)?, Cpu::of(client.id())?);
-    client.send_line("")?;
-    let account: Account = serde_json::from_str(&client.read_line()?)?;
-    let after = (Cpu::of(server)?, Cpu::of(client.id())?);
-
-    let (done, cpu_scale) = match row.unit {
-        Unit::Operations => (account.ops, 1e6),
-        Unit::Bytes => (account.bytes / f64::from(1 << 20), 1024.0),
-    };
-    ensure!(done > 0.0 && account.seconds > 0.0, "nothing was measured");
-    // The time that another connection took cannot be told from this one's.
-    let cpu = |time: Duration| {
-        account.beside_mib_per_s.is_none().then(|| time.as_secs_f64() * cpu_scale / done)
-    };
-    let compiling = after.0.compiling_since(before.0) + after.1.compiling_since(before.1);
-    let sample = Sample {
-        throughput: done / account.seconds,
-        p50_us: account.p50_us,
-        p99_us: account.p99_us,
-        server_cpu: cpu(after.0.working_since(before.0)),
-        client_cpu: cpu(after.1.working_since(before.1)),
-        server_peak_mib: process::peak_mib(server)?,
-        client_peak_mib: process::peak_mib(client.id())?,
-        beside_mib_per_s: account.beside_mib_per_s,
-        compiler_cores: compiling.as_secs_f64() / account.seconds,
-    };
-    client.send_line("")?;
-    Ok(sample)
 }
 
 const FILE: &str = "big.bin";

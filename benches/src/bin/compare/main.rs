@@ -3,6 +3,7 @@
 mod build;
 mod chart;
 mod contender;
+mod observe;
 mod process;
 mod results;
 mod rows;
@@ -22,8 +23,9 @@ use crate::results::{Family, Results};
 
 /// Run the criterion benchmarks, or compare emberwire with Spark, bare sockets and tonic
 ///
-/// The comparison needs Linux, Java and Python. EMBERWIRE_BIN, EMBERWIRE_BARE_BIN and
-/// EMBERWIRE_TONIC_BIN may name programs to use in place of fresh builds.
+/// The comparison needs Linux, Java and Python; its stage_* rows need root and FUSE too.
+/// EMBERWIRE_BIN, EMBERWIRE_RELEASE_BIN, EMBERWIRE_BARE_BIN and EMBERWIRE_TONIC_BIN may
+/// name programs to use in place of fresh builds.
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask bench")]
 #[command(group = ArgGroup::new("results").args(["compare", "from"]))]
@@ -32,7 +34,7 @@ struct Args {
     #[arg(long, conflicts_with = "results")]
     smoke: bool,
 
-    /// Run the comparison, which takes about seven minutes
+    /// Run the comparison, which takes about twenty minutes
     #[arg(long)]
     compare: bool,
 
@@ -45,11 +47,15 @@ struct Args {
     #[arg(value_parser = PossibleValuesParser::new(rows::ALL.iter().map(|row| row.name)))]
     only: Vec<String>,
 
+    /// Leave out the rows on the modelled disk, which need root
+    #[arg(long, requires = "compare")]
+    no_disk: bool,
+
     /// Leave these out
     #[arg(long, value_name = "NAMES", value_delimiter = ',', requires = "compare")]
     without: Vec<Family>,
 
-    /// How often each row is measured [default: 5, or 3 with --quick]
+    /// How often each row is measured [default: 5, or 3 with --quick; on the modelled disk, 3 or 1]
     #[arg(long, value_name = "N", requires = "compare")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     rounds: Option<u16>,
@@ -63,9 +69,9 @@ struct Args {
     #[arg(long, requires = "compare")]
     debug: bool,
 
-    /// Report the results that an earlier comparison saved
-    #[arg(long, value_name = "JSON")]
-    from: Option<PathBuf>,
+    /// Report the results that earlier comparisons saved; of a row in several, the last
+    #[arg(long, value_name = "JSON", num_args = 1..)]
+    from: Vec<PathBuf>,
 
     /// Put the results in docs/performance.md and docs/benchmark.svg
     #[arg(long, requires = "results")]
@@ -74,10 +80,12 @@ struct Args {
 
 fn main() -> anyhow::Result<()> {
     let args = Args::parse();
-    let results = match &args.from {
-        Some(path) => load(path).with_context(|| format!("cannot read {}", path.display()))?,
-        None if args.compare => schedule::run(&args)?,
-        None => return build::criterion(args.smoke),
+    let results = match &args.from[..] {
+        [first, rest @ ..] => {
+            rest.iter().try_fold(load(first)?, |all, one| all.merge(load(one)?))?
+        }
+        [] if args.compare => schedule::run(&args)?,
+        [] => return build::criterion(args.smoke),
     };
     let (tables, chart) = (tables::render(&results), chart::render(&results));
     println!("{tables}");
@@ -97,7 +105,8 @@ fn main() -> anyhow::Result<()> {
 }
 
 fn load(path: &Path) -> anyhow::Result<Results> {
-    Ok(serde_json::from_slice(&fs::read(path)?)?)
+    let read = || anyhow::Ok(serde_json::from_slice(&fs::read(path)?)?);
+    read().with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn save(results: &Results) -> anyhow::Result<()> {

@@ -13,6 +13,14 @@ pub(crate) struct Results {
 }
 
 impl Results {
+    /// Adds another comparison's rows, in place of any of the same name.
+    pub(crate) fn merge(mut self, other: Self) -> anyhow::Result<Self> {
+        anyhow::ensure!(self.method == other.method, "the results differ in machine or method");
+        self.rows.retain(|row| other.rows.iter().all(|newer| newer.name != row.name));
+        self.rows.extend(other.rows);
+        Ok(self)
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&'static Row, &Measured)> {
         rows::ALL.iter().filter_map(|row| {
             Some((row, self.rows.iter().find(|measured| measured.name == row.name)?))
@@ -20,11 +28,13 @@ impl Results {
     }
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Debug, PartialEq, Deserialize, Serialize)]
 pub(crate) struct Method {
     pub(crate) machine: String,
     pub(crate) spark: Option<String>,
     pub(crate) rounds: u16,
+    /// Those of a row on the modelled disk.
+    pub(crate) disk_rounds: u16,
     pub(crate) millis: u16,
     pub(crate) quick: bool,
     pub(crate) debug: bool,
@@ -43,20 +53,24 @@ impl Measured {
         entries.max_by(|one, other| one.speed(row).total_cmp(&other.speed(row)))
     }
 
-    /// How many times faster emberwire is than Spark.
-    pub(crate) fn speedup(&self, row: &Row) -> Option<f64> {
+    /// How many times faster `one` is than `other`.
+    pub(crate) fn speedup(&self, row: &Row, one: Family, other: Family) -> Option<f64> {
         let speed = |family| Some(self.best(row, family)?.speed(row));
-        Some(speed(Family::Emberwire)? / speed(Family::Spark)?)
+        Some(speed(one)? / speed(other)?)
     }
 }
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, clap::ValueEnum,
 )]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub(crate) enum Family {
     Emberwire,
     Spark,
+    /// emberwire as it was last released
+    Release,
+    /// Spark's client on emberwire's server
+    SparkClient,
     Bare,
     Tonic,
 }
@@ -66,6 +80,8 @@ impl fmt::Display for Family {
         f.write_str(match self {
             Self::Emberwire => "emberwire",
             Self::Spark => "Spark",
+            Self::Release => emberwire_interop::RELEASE,
+            Self::SparkClient => "Spark's client",
             Self::Bare => "bare",
             Self::Tonic => "tonic",
         })
@@ -83,6 +99,9 @@ pub(crate) struct Entry {
     pub(crate) server_cpu: Option<Spread>,
     pub(crate) client_cpu: Option<Spread>,
     pub(crate) beside_mib_per_s: Option<Spread>,
+    pub(crate) time_us: Option<Spread>,
+    pub(crate) device_reads: Option<Spread>,
+    pub(crate) read_of_data: Option<Spread>,
     pub(crate) server_idle_mib: f64,
     pub(crate) server_peak_mib: f64,
     pub(crate) client_peak_mib: f64,
@@ -106,6 +125,9 @@ impl Entry {
             server_cpu: some(|sample| sample.server_cpu),
             client_cpu: some(|sample| sample.client_cpu),
             beside_mib_per_s: some(|sample| sample.beside_mib_per_s),
+            time_us: some(|sample| Some(sample.disk?.seconds * 1e6)),
+            device_reads: some(|sample| Some(sample.disk?.reads)),
+            read_of_data: some(|sample| Some(sample.disk?.read_of_data)),
             server_idle_mib: idle_mib,
             server_peak_mib: all(|sample| sample.server_peak_mib).max,
             client_peak_mib: all(|sample| sample.client_peak_mib).max,
@@ -119,6 +141,7 @@ impl Entry {
             Headline::Throughput => None,
             Headline::P50 => self.p50_us,
             Headline::P99 => self.p99_us,
+            Headline::Time => self.time_us,
         }
     }
 
@@ -142,6 +165,17 @@ pub(crate) struct Sample {
     pub(crate) beside_mib_per_s: Option<f64>,
     /// The cores that JIT compilers kept busy. Their time is not in the CPU figures.
     pub(crate) compiler_cores: f64,
+    pub(crate) disk: Option<DiskSample>,
+}
+
+/// One pass over the modelled disk.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub(crate) struct DiskSample {
+    pub(crate) seconds: f64,
+    /// The requests that the device got.
+    pub(crate) reads: f64,
+    /// Their bytes, for each byte that was fetched.
+    pub(crate) read_of_data: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]

@@ -1,7 +1,12 @@
 //! What is measured, and what is expected of it.
 
+use emberwire_interop::Model::{self, Cloud, Hdd};
+
 use crate::setup::Setup;
-use crate::targets::Target::{self, Latency, LatencyOfLimit, OfLimit, ServerCpu, Throughput};
+use crate::targets::Target::{
+    self, Latency, LatencyOfLimit, OfLimit, OfRelease, ReadsOfData, ReadsOfSpark, ServerCpu, Tail,
+    Throughput,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Row {
@@ -11,10 +16,14 @@ pub(crate) struct Row {
     pub(crate) workload: &'static str,
     pub(crate) connections: u16,
     pub(crate) setup: Setup,
+    /// How the modelled disk answers, if the setup has one.
+    pub(crate) disk: Model,
     pub(crate) unit: Unit,
     pub(crate) headline: Headline,
     /// The same work without Spark's protocol.
     pub(crate) limit: Option<Limit>,
+    /// Whether Spark's client is also measured against emberwire's server.
+    pub(crate) spark_client: bool,
     pub(crate) targets: &'static [Target],
 }
 
@@ -24,6 +33,8 @@ pub(crate) enum Headline {
     Throughput,
     P50,
     P99,
+    /// How long the whole of it takes, once.
+    Time,
 }
 
 /// What throughput and CPU time are counted in.
@@ -37,46 +48,82 @@ pub(crate) enum Unit {
 pub(crate) enum Limit {
     /// Echoes, this many in flight. tonic runs these too.
     Echo(u16),
-    Download,
+    /// A download, by this command of the `bare` program.
+    Download(&'static str),
 }
 
 /// In the order in which they run. Rows of one setup are neighbours, and share their servers.
 pub(crate) const ALL: &[Row] = &[
+    stage("stage_hdd", "Cold stage, hard disk").targets(&[Throughput(6.0)]),
+    stage("stage_hdd_1", "Cold stage, one reducer at a time")
+        .over("stage_30k", 1)
+        .targets(&[Throughput(4.0)]),
+    stage("stage_cloud", "Cold stage, cloud volume").on(Cloud).targets(&[Throughput(3.0)]),
+    stage("stage_4k", "Cold stage, 4 kB blocks").over("stage_4k", 16).targets(&[Throughput(6.0)]),
+    stage("stage_random", "Cold stage, random order")
+        .over("stage_30k_random", 16)
+        .targets(&[Throughput(4.0)]),
+    stage("stage_lone", "A lone cold reducer")
+        .over("stage_30k_lone", 1)
+        .targets(&[ReadsOfSpark(2.0)]),
+    stage("stage_tight", "Cold stage, 16 MiB of read-ahead")
+        .with(Setup::TightDisk)
+        .targets(&[Throughput(1.0), ReadsOfData(1.3)]),
+    stage("stage_job", "Cold stage of a Spark job").with(Setup::Job).targets(&[Throughput(2.0)]),
+    blocks("blocks_2k_odd", "Warm blocks, 2 KiB").targets(&[Throughput(8.0), OfRelease(1.0)]),
+    blocks("blocks_32k_odd", "Warm blocks, 32 KiB").targets(&[Throughput(3.0), OfRelease(1.0)]),
+    blocks("blocks_many", "Warm blocks, 5,000 map outputs"),
+    blocks("blocks_20k_maps", "Warm blocks, 20,000 map outputs").targets(&[Throughput(4.0)]),
+    blocks("blocks_2k", "Warm blocks, 2 KiB, aligned"),
+    blocks("blocks_32k", "Warm blocks, 32 KiB, aligned"),
+    blocks("blocks_cold", "Blocks, 32 KiB, cold files"),
     rpc("rpc_1024", "64 B RPCs, 1,024 in flight")
         .limit(Limit::Echo(1024))
         .targets(&[Throughput(15.0)]),
-    rpc("rpc_128", "64 B RPCs, 128 in flight").limit(Limit::Echo(128)).targets(&[Throughput(6.0)]),
+    rpc("rpc_128", "64 B RPCs, 128 in flight")
+        .limit(Limit::Echo(128))
+        .spark_client()
+        .targets(&[Throughput(6.0)]),
     rpc("rpc_pingpong", "64 B round trip, p50")
         .by(Headline::P50)
         .limit(Limit::Echo(1))
+        .spark_client()
         .targets(&[Latency(1.1), LatencyOfLimit(1.15)]),
-    bulk("chunk_4k", "4 KiB chunks").targets(&[Throughput(4.0)]),
-    bulk("chunk_64k", "64 KiB chunks").targets(&[Throughput(1.3)]),
-    bulk("chunk_1m", "1 MiB chunks").limit(Limit::Download).targets(LARGE),
-    bulk("download", "Download").limit(Limit::Download).targets(LARGE),
-    bulk("upload", "Upload to a file").targets(&[Throughput(1.2)]),
+    bulk("chunk_4k", "4 KiB chunks").spark_client().targets(&[Throughput(4.0)]),
+    bulk("chunk_64k", "64 KiB chunks").spark_client().targets(&[Throughput(1.3)]),
+    bulk("chunk_1m", "1 MiB chunks")
+        .limit(Limit::Download("download"))
+        .spark_client()
+        .targets(&[Throughput(1.1), OfLimit(0.9)]),
+    bulk("download", "Download").limit(Limit::Download("download")).spark_client().targets(&[
+        Throughput(1.1),
+        OfLimit(0.9),
+        ServerCpu(0.91),
+    ]),
+    bulk("upload", "Upload to a file").spark_client().targets(&[Throughput(1.2)]),
     bulk("chunk_cold", "64 KiB chunks, cold file"),
     rpc("rpc_beside_bulk", "Round trip beside a download, p99").by(Headline::P99),
-    rpc("rpc_beside_cold", "Round trip beside cold reads, p99").by(Headline::P99),
+    rpc("rpc_beside_cold", "Round trip beside cold reads, p99")
+        .by(Headline::P99)
+        .targets(&[Tail(1.0)]),
     rpc("rpc_c1", "RPCs, 1 connection").over("rpc_connections", 1),
-    bulk("chunk_c1", "Chunks, 1 connection").over("chunk_connections", 1),
+    bulk("chunk_c1", "Chunks, 1 connection")
+        .over("chunk_connections", 1)
+        .targets(&[Throughput(1.1)]),
     rpc("rpc_c10", "RPCs, 10 connections").over("rpc_connections", 10),
     bulk("chunk_c10", "Chunks, 10 connections").over("chunk_connections", 10),
     rpc("rpc_c100", "RPCs, 100 connections").over("rpc_connections", 100),
     bulk("chunk_c100", "Chunks, 100 connections").over("chunk_connections", 100),
     rpc("rpc_c1000", "RPCs, 1,000 connections").over("rpc_connections", 1000),
-    bulk("chunk_c1000", "Chunks, 1,000 connections").over("chunk_connections", 1000),
-    encrypted("download_ctr", "Download, AES-CTR", Setup::Ctr).targets(CIPHER),
-    encrypted("download_gcm", "Download, AES-GCM", Setup::Gcm).targets(CIPHER),
-    encrypted("download_tls", "Download, TLS", Setup::Tls),
-    blocks("blocks_2k", "Shuffle blocks, 2 KiB").targets(&[Throughput(6.0)]),
-    blocks("blocks_32k", "Shuffle blocks, 32 KiB").targets(&[Throughput(3.0)]),
-    blocks("blocks_cold", "Shuffle blocks, 32 KiB, cold files"),
-    blocks("blocks_many", "Shuffle blocks, 2 KiB, 10 executors"),
+    bulk("chunk_c1000", "Chunks, 1,000 connections")
+        .over("chunk_connections", 1000)
+        .targets(&[Throughput(1.1)]),
+    encrypted("download_ctr", "Download, AES-CTR", Setup::Ctr, "ctr").spark_client().targets(AES),
+    encrypted("download_gcm", "Download, AES-GCM", Setup::Gcm, "gcm").spark_client().targets(AES),
+    encrypted("download_tls", "Download, TLS", Setup::Tls, "gcm").targets(&[OfLimit(0.9)]),
 ];
 
-const LARGE: &[Target] = &[Throughput(1.1), OfLimit(0.9)];
-const CIPHER: &[Target] = &[Throughput(2.0), ServerCpu(0.5)];
+const AES: &[Target] = &[Throughput(2.0), ServerCpu(0.5), OfLimit(0.9)];
 
 const fn rpc(name: &'static str, title: &'static str) -> Row {
     Row {
@@ -85,9 +132,11 @@ const fn rpc(name: &'static str, title: &'static str) -> Row {
         workload: name,
         connections: 1,
         setup: Setup::Plain,
+        disk: Model::Free,
         unit: Unit::Operations,
         headline: Headline::Throughput,
         limit: None,
+        spark_client: false,
         targets: &[],
     }
 }
@@ -96,15 +145,36 @@ const fn bulk(name: &'static str, title: &'static str) -> Row {
     Row { unit: Unit::Bytes, ..rpc(name, title) }
 }
 
-const fn encrypted(name: &'static str, title: &'static str, setup: Setup) -> Row {
-    Row { workload: "download", setup, ..bulk(name, title) }
+const fn encrypted(
+    name: &'static str,
+    title: &'static str,
+    setup: Setup,
+    bare: &'static str,
+) -> Row {
+    bulk(name, title).over("download", 1).with(setup).limit(Limit::Download(bare))
+}
+
+const fn stage(name: &'static str, title: &'static str) -> Row {
+    rpc(name, title).over("stage_30k", 16).with(Setup::Disk).on(Hdd).by(Headline::Time)
 }
 
 const fn blocks(name: &'static str, title: &'static str) -> Row {
-    Row { setup: Setup::Shuffle, ..rpc(name, title) }
+    rpc(name, title).with(Setup::Shuffle)
 }
 
 impl Row {
+    const fn with(self, setup: Setup) -> Self {
+        Self { setup, ..self }
+    }
+
+    const fn on(self, disk: Model) -> Self {
+        Self { disk, ..self }
+    }
+
+    const fn spark_client(self) -> Self {
+        Self { spark_client: true, ..self }
+    }
+
     const fn by(self, headline: Headline) -> Self {
         Self { headline, ..self }
     }

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use clap::ValueEnum;
-use emberwire_interop::Spark;
+use emberwire_interop::{SlowDisk, Spark};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::contender::{Contender, Stage, Variant};
 use crate::results::{Entry, Family, Measured, Method, Results};
 use crate::rows::{self, Limit, Row};
+use crate::setup::Setup;
 use crate::{Args, build, process, tables};
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<Results> {
@@ -38,6 +39,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<Results> {
 
 fn is_selected(args: &Args, row: &Row) -> bool {
     match args.only.is_empty() {
+        _ if args.no_disk && row.setup.has_disk() => false,
         true => !args.quick || !row.targets.is_empty(),
         false => args.only.iter().any(|name| name == row.name),
     }
@@ -47,6 +49,9 @@ fn takes_part(args: &Args, family: Family, row: &Row) -> bool {
     !args.without.contains(&family)
         && match family {
             Family::Emberwire | Family::Spark => true,
+            // On the modelled disk it would take longer than all else together.
+            Family::Release => !row.setup.has_disk(),
+            Family::SparkClient => !args.quick && row.spark_client,
             Family::Bare => row.limit.is_some(),
             Family::Tonic => !args.quick && matches!(row.limit, Some(Limit::Echo(_))),
         }
@@ -55,12 +60,16 @@ fn takes_part(args: &Args, family: Family, row: &Row) -> bool {
 /// Builds and installs all that is needed, so that nothing is left to do between measurements.
 fn prepare(args: &Args, rows: &[&Row]) -> anyhow::Result<Stage> {
     let is_needed = |family| rows.iter().any(|row| takes_part(args, family, row));
+    let has_disk = rows.iter().any(|row| row.setup.has_disk());
+    let disk = has_disk.then(|| SlowDisk::new(4096)).transpose();
+    let disk = disk.context("cannot run the stage_* rows, which --no-disk leaves out")?;
     let mut programs = BTreeMap::new();
     for &family in Family::value_variants().iter().filter(|family| is_needed(**family)) {
         programs.extend(build::program(family, args.debug)?.map(|path| (family, path)));
     }
     let mut spark = None;
-    if is_needed(Family::Spark) {
+    let has_job = rows.iter().any(|row| row.setup == Setup::Job);
+    if has_job || is_needed(Family::Spark) || is_needed(Family::SparkClient) {
         Spark::check_tools()?;
         spark = Some(Spark::latest()?);
     }
@@ -68,7 +77,9 @@ fn prepare(args: &Args, rows: &[&Row]) -> anyhow::Result<Stage> {
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
     let folder = tempfile::Builder::new().prefix("files-").tempdir_in(crate::output_folder()?)?;
-    Ok(Stage { programs, spark, folder, file_mib: if args.debug { 8 } else { 256 } })
+    let file_mib = if args.debug { 8 } else { 256 };
+    let disk_rounds = args.rounds.map_or(if args.quick { 1 } else { 3 }, |rounds| rounds.min(3));
+    Ok(Stage { programs, spark, folder, disk, disk_rounds, file_mib })
 }
 
 fn method(args: &Args, stage: &Stage) -> anyhow::Result<Method> {
@@ -82,14 +93,15 @@ fn method(args: &Args, stage: &Stage) -> anyhow::Result<Method> {
         machine: process::describe_machine()?,
         spark: software,
         rounds: args.rounds.unwrap_or(if args.quick { 3 } else { 5 }),
+        disk_rounds: stage.disk_rounds,
         millis: args.millis.unwrap_or(if args.quick { 300 } else { 400 }),
         quick: args.quick,
         debug: args.debug,
     })
 }
 
-/// A plaintext row with a target tries both of Spark's I/O modes. Others take the one that has
-/// won more.
+/// A row with a target tries both of Spark's I/O modes, unless a cipher or a disk sets its pace.
+/// Others take the one that has won more.
 fn variants(args: &Args, row: &Row, so_far: &Results) -> Vec<Variant> {
     let modes = [Variant::Spark("NIO"), Variant::Spark("EPOLL")];
     let wins = |mode: &Variant| {
@@ -97,12 +109,14 @@ fn variants(args: &Args, row: &Row, so_far: &Results) -> Vec<Variant> {
         winners.filter(|winner| winner.label == mode.label()).count()
     };
     let mut variants = vec![Variant::Emberwire];
-    match args.quick || row.targets.is_empty() || row.setup.is_encrypted() {
+    let is_bound_elsewhere = row.setup.is_encrypted() || row.setup.has_disk();
+    match args.quick || row.targets.is_empty() || is_bound_elsewhere {
         true => variants.extend(modes.into_iter().rev().max_by_key(wins)),
         false => variants.extend(modes),
     }
+    variants.extend([Variant::Release, Variant::SparkClient]);
     variants.extend([Variant::Bare { low_water_mark: false }, Variant::Tonic]);
-    if row.limit == Some(Limit::Download) {
+    if matches!(row.limit, Some(Limit::Download(_))) {
         variants.push(Variant::Bare { low_water_mark: true });
     }
     variants.retain(|variant| takes_part(args, variant.family(), row));
@@ -131,10 +145,14 @@ fn measure<'a>(
 
     let time = Duration::from_millis(method.millis.into());
     let count = players.len();
-    for round in 0..usize::from(method.rounds) {
+    let rounds = if row.setup.has_disk() { method.disk_rounds } else { method.rounds };
+    for round in 0..usize::from(rounds) {
         for turn in 0..count {
             let (index, samples) = &mut players[(round + turn) % count];
-            samples.push(running[*index].measure(row, time / 10, time)?);
+            samples.push(match row.setup.has_disk() {
+                true => running[*index].measure_cold(row)?,
+                false => running[*index].measure(row, time / 10, time)?,
+            });
         }
     }
     let entries = players.into_iter().map(|(index, samples)| {
@@ -165,7 +183,11 @@ fn warm_up(
     row: &Row,
     patience: Range<Duration>,
 ) -> anyhow::Result<()> {
-    if contender.variant.family() != Family::Spark {
+    // A job has warmed itself and its service.
+    if row.setup == Setup::Job {
+        return Ok(());
+    }
+    if !contender.variant.has_jvm() {
         return contender.measure(row, Duration::ZERO, SLICE / 4).map(drop);
     }
     let (start, mut quiet) = (Instant::now(), 0);

@@ -7,6 +7,12 @@ pub(crate) enum Setup {
     Gcm,
     Tls,
     Shuffle,
+    /// A shuffle service on the modelled disk.
+    Disk,
+    /// The same, with read-ahead bounded to 16 MiB.
+    TightDisk,
+    /// The same, under a real Spark application.
+    Job,
 }
 
 impl Setup {
@@ -14,9 +20,20 @@ impl Setup {
         matches!(self, Self::Ctr | Self::Gcm | Self::Tls)
     }
 
+    pub(crate) fn is_shuffle(self) -> bool {
+        self == Self::Shuffle || self.has_disk()
+    }
+
+    pub(crate) fn has_disk(self) -> bool {
+        matches!(self, Self::Disk | Self::TightDisk | Self::Job)
+    }
+
     pub(crate) fn conf(self) -> Vec<(String, String)> {
         match self {
-            Self::Plain | Self::Shuffle => Vec::new(),
+            Self::Plain | Self::Shuffle | Self::Disk | Self::Job => Vec::new(),
+            Self::TightDisk => {
+                vec![("spark.emberwire.shuffle.maxReadAheadSize".into(), "16m".into())]
+            }
             Self::Ctr => aes("AES/CTR/NoPadding"),
             Self::Gcm => aes("AES/GCM/NoPadding"),
             Self::Tls => tls(),

@@ -1,7 +1,6 @@
 //! The results as Markdown that also reads well in a terminal.
 
 use anyhow::Context;
-use clap::ValueEnum;
 
 use crate::results::{Entry, Family, Measured, Method, Results, Spread};
 use crate::rows::{Row, Unit};
@@ -11,6 +10,8 @@ pub(crate) fn render(results: &Results) -> String {
     let sections = [
         ("Speed", speed(results)),
         ("Targets", verdicts(results)),
+        ("Reads of the modelled disk", reads(results)),
+        ("With Spark's own client", spark_client(results)),
         ("Latency, CPU and memory", details(results)),
     ];
     let sections = sections.map(|(title, table)| format!("\n### {title}\n\n{table}"));
@@ -48,37 +49,78 @@ pub(crate) fn figure(value: f64) -> String {
 }
 
 pub(crate) fn describe(method: &Method) -> String {
-    let Method { machine, spark, rounds, millis, quick, debug } = method;
+    let Method { machine, spark, rounds, disk_rounds, millis, quick, debug } = method;
     let spark = spark.as_ref().map(|spark| format!("; {spark}")).unwrap_or_default();
     let quick = if *quick { ", with --quick" } else { "" };
     let debug = if *debug { ", unoptimised" } else { "" };
     format!(
-        "{machine}{spark}.\nMedians of {rounds} rounds of {millis} ms over loopback{quick}{debug}."
+        "{machine}{spark}.\nMedians of {rounds} rounds of {millis} ms over loopback{quick}{debug}; \
+         for cold stages, of {disk_rounds} passes on a modelled disk."
     )
 }
 
 fn speed(results: &Results) -> String {
     let lines = results.iter().map(|(row, measured)| {
-        let cell = |family| {
-            let Some(entry) = measured.best(row, family) else { return String::new() };
-            let latency = entry.judged_latency(row);
-            format!(
-                "{} ±{:.0}%",
-                headline(row, entry),
-                latency.unwrap_or(entry.throughput).percent()
-            )
-        };
-        let ratio = measured.speedup(row).map(|ratio| format!("{}×", figure(ratio)));
+        let cell = |family| with_spread(row, measured.best(row, family));
+        let ratio = |other| times(measured.speedup(row, Family::Emberwire, other));
         [
             row.title.into(),
             cell(Family::Emberwire),
             cell(Family::Spark),
-            ratio.unwrap_or_default(),
+            ratio(Family::Spark),
+            ratio(Family::Release),
             cell(Family::Bare),
             cell(Family::Tonic),
         ]
     });
-    table(["Workload", "emberwire", "Spark", "Ratio", "Bare sockets", "tonic"], lines)
+    let release = format!("To {}", Family::Release);
+    table(["Workload", "emberwire", "Spark", "Ratio", &release, "Bare sockets", "tonic"], lines)
+}
+
+fn reads(results: &Results) -> String {
+    let lines = results.iter().filter(|(row, _)| row.setup.has_disk()).map(|(row, measured)| {
+        let cell = |family| {
+            let entry = measured.best(row, family)?;
+            let (reads, bytes) = (entry.device_reads?.median, entry.read_of_data?.median);
+            Some(format!("{reads:.0} reads, {}× the data", figure(bytes)))
+        };
+        let [ours, spark] = [Family::Emberwire, Family::Spark].map(cell);
+        [row.title.into(), ours.unwrap_or_default(), spark.unwrap_or_default()]
+    });
+    table(["Workload", "emberwire", "Spark"], lines)
+}
+
+fn spark_client(results: &Results) -> String {
+    let lines = results.iter().filter(|(row, _)| row.spark_client).map(|(row, measured)| {
+        let [ours, spark] = [Family::SparkClient, Family::Spark].map(|one| measured.best(row, one));
+        let cpu = |entry: Option<&Entry>| cpu(row, entry.and_then(|entry| entry.server_cpu));
+        [
+            row.title.into(),
+            with_spread(row, ours),
+            with_spread(row, spark),
+            times(measured.speedup(row, Family::SparkClient, Family::Spark)),
+            cpu(ours),
+            cpu(spark),
+        ]
+    });
+    let head = ["Workload", "emberwire's server", "Spark's server", "Ratio", "Its CPU", "Spark's"];
+    table(head, lines)
+}
+
+fn with_spread(row: &Row, entry: Option<&Entry>) -> String {
+    let Some(entry) = entry else { return String::new() };
+    let spread = entry.judged_latency(row).unwrap_or(entry.throughput);
+    format!("{} ±{:.0}%", headline(row, entry), spread.percent())
+}
+
+fn times(ratio: Option<f64>) -> String {
+    ratio.map(|ratio| format!("{}×", figure(ratio))).unwrap_or_default()
+}
+
+fn cpu(row: &Row, spread: Option<Spread>) -> String {
+    let unit = if row.unit == Unit::Bytes { "s/GiB" } else { "µs/op" };
+    let text = |one: Spread| format!("{} {unit} ±{:.0}%", figure(one.median), one.percent());
+    spread.map(text).unwrap_or_default()
 }
 
 fn verdicts(results: &Results) -> String {
@@ -101,7 +143,8 @@ fn verdicts(results: &Results) -> String {
 
 fn details(results: &Results) -> String {
     let lines = results.iter().flat_map(|(row, measured)| {
-        let entries = Family::value_variants().iter().filter_map(|one| measured.best(row, *one));
+        let families = [Family::Emberwire, Family::Spark].into_iter();
+        let entries = families.filter_map(|one| measured.best(row, one));
         entries.map(|entry| detail(row, entry))
     });
     let head = [
@@ -123,11 +166,6 @@ fn detail(row: &Row, entry: &Entry) -> [String; 8] {
             .map(|one| format!("{} ±{:.0}%", micros(one.median), one.percent()))
             .unwrap_or_default()
     };
-    let unit = if row.unit == Unit::Bytes { "s/GiB" } else { "µs/op" };
-    let cpu = |spread: Option<Spread>| {
-        let text = |one: Spread| format!("{} {unit} ±{:.0}%", figure(one.median), one.percent());
-        spread.map(text).unwrap_or_default()
-    };
     [
         if entry.family == Family::Emberwire { row.title.into() } else { String::new() },
         match entry.beside_mib_per_s {
@@ -136,8 +174,8 @@ fn detail(row: &Row, entry: &Entry) -> [String; 8] {
         },
         latency(entry.p50_us),
         latency(entry.p99_us),
-        cpu(entry.server_cpu),
-        cpu(entry.client_cpu),
+        cpu(row, entry.server_cpu),
+        cpu(row, entry.client_cpu),
         format!("{:.1} / {:.1}", entry.server_idle_mib, entry.server_peak_mib),
         format!("{:.1}", entry.client_peak_mib),
     ]
@@ -145,6 +183,7 @@ fn detail(row: &Row, entry: &Entry) -> [String; 8] {
 
 fn micros(time: f64) -> String {
     match time {
+        1e6.. => format!("{} s", figure(time / 1e6)),
         1e3.. => format!("{} ms", figure(time / 1e3)),
         _ => format!("{} µs", figure(time)),
     }

@@ -4,7 +4,6 @@ use serde::Serialize;
 
 use crate::results::{Entry, Family, Measured, Results};
 use crate::rows::Row;
-use crate::setup::Setup;
 
 /// A ratio of medians from one run.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +18,14 @@ pub(crate) enum Target {
     LatencyOfLimit(f64),
     /// At most this share of the CPU time of Spark's server.
     ServerCpu(f64),
+    /// At least this share of the last release's throughput.
+    OfRelease(f64),
+    /// A p99 at least this many times shorter than Spark's.
+    Tail(f64),
+    /// The device reads at most this many bytes for each that is fetched.
+    ReadsOfData(f64),
+    /// The device reads at most this many times the bytes that it reads for Spark.
+    ReadsOfSpark(f64),
 }
 
 #[derive(Debug, Serialize)]
@@ -52,8 +59,22 @@ pub(crate) fn judge(results: &Results) -> Vec<Verdict> {
     let speed = results.iter().flat_map(|(row, measured)| {
         row.targets.iter().filter_map(move |target| target.judge(row, measured))
     });
-    speed.chain(memory(results).into_iter().flatten()).collect()
+    speed.chain(regressions(results)).chain(memory(results).into_iter().flatten()).collect()
 }
+
+/// No row may fall behind the last release. Those that do are named, or else the closest.
+fn regressions(results: &Results) -> Vec<Verdict> {
+    let verdicts = results.iter().filter_map(|(row, measured)| {
+        let found = measured.speedup(row, Family::Emberwire, Family::Release)?;
+        Some(Verdict::new(row.title, OF_RELEASE, Bound::AtLeast(0.95), found))
+    });
+    let mut verdicts: Vec<_> = verdicts.collect();
+    verdicts.sort_by(|one, other| one.found.total_cmp(&other.found));
+    verdicts.truncate(verdicts.iter().filter(|verdict| !verdict.met).count().max(1));
+    verdicts
+}
+
+const OF_RELEASE: &str = "speed ÷ last release's";
 
 impl Target {
     fn judge(self, row: &Row, measured: &Measured) -> Option<Verdict> {
@@ -63,6 +84,8 @@ impl Target {
         };
         let throughput = |entry: &Entry| Some(entry.throughput.median);
         let p50 = |entry: &Entry| Some(entry.p50_us?.median);
+        let p99 = |entry: &Entry| Some(entry.p99_us?.median);
+        let read = |entry: &Entry| Some(entry.read_of_data?.median);
         let cpu = |entry: &Entry| Some(entry.server_cpu?.median);
         let (measure, bound, found) = match self {
             Self::Throughput(least) => {
@@ -80,17 +103,30 @@ impl Target {
             Self::ServerCpu(most) => {
                 ("server CPU ÷ Spark's", Bound::AtMost(most), ratio(Family::Spark, cpu)?)
             }
+            Self::OfRelease(least) => {
+                (OF_RELEASE, Bound::AtLeast(least), ratio(Family::Release, throughput)?)
+            }
+            Self::Tail(least) => {
+                ("Spark's p99 ÷ p99", Bound::AtLeast(least), ratio(Family::Spark, p99)?.recip())
+            }
+            Self::ReadsOfData(most) => {
+                let ours = measured.best(row, Family::Emberwire)?;
+                ("bytes read ÷ fetched", Bound::AtMost(most), read(ours)?)
+            }
+            Self::ReadsOfSpark(most) => {
+                ("bytes read ÷ Spark's", Bound::AtMost(most), ratio(Family::Spark, read)?)
+            }
         };
         Some(Verdict::new(row.title, measure, bound, found))
     }
 }
 
 /// Memory is judged by the highest figure of the rows that have targets.
-fn memory(results: &Results) -> [Option<Verdict>; 3] {
+fn memory(results: &Results) -> [Option<Verdict>; 4] {
     let highest = |shuffle: bool, family, figure: fn(&Entry) -> f64| {
         results
             .iter()
-            .filter(|(row, _)| !row.targets.is_empty() && (row.setup == Setup::Shuffle) == shuffle)
+            .filter(|(row, _)| !row.targets.is_empty() && row.setup.is_shuffle() == shuffle)
             .filter_map(|(row, measured)| measured.best(row, family).map(figure))
             .reduce(f64::max)
     };
@@ -100,6 +136,7 @@ fn memory(results: &Results) -> [Option<Verdict>; 3] {
     [
         ("Server memory", "idle, MiB", 10.0, idle),
         ("Server memory", "peak, MiB", 64.0, peak(false, Family::Emberwire)),
+        ("Shuffle service memory", "peak, MiB", 64.0, peak(true, Family::Emberwire)),
         ("Shuffle service memory", "peak ÷ Spark's", 0.125, share),
     ]
     .map(|(subject, measure, most, found)| {

@@ -6,5 +6,6 @@ mod memory;
 mod mounts;
 mod on_call;
 mod secrets;
+mod sick_disks;
 mod survival;
 mod upgrades;

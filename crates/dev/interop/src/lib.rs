@@ -9,7 +9,9 @@
 mod cache;
 mod java;
 mod process;
+mod release;
 mod session;
+mod slow_disk;
 mod spark;
 
 use std::env;
@@ -20,7 +22,9 @@ use anyhow::Context;
 
 pub use cache::{cache_dir, once, pip_install, python_tools};
 pub use process::{Process, Server, run};
+pub use release::{RELEASE, released_source};
 pub use session::Session;
+pub use slow_disk::{DeviceReads, Model, SlowDisk, compile_c};
 pub use spark::Spark;
 
 /// Whether the run is `cargo xtask interop --full`.

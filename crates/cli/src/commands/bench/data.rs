@@ -68,12 +68,12 @@ pub(super) const fn word(index: u64) -> [u8; 8] {
     (product ^ (product >> 32)).to_le_bytes()
 }
 
-/// Writes a part of the pattern that starts and ends at a multiple of eight.
 pub(super) fn write_pattern(file: &mut File, range: Range<u64>) -> io::Result<()> {
     const BLOCK: u64 = 1 << 20;
     for start in range.clone().step_by(BLOCK as usize) {
-        let words: Vec<_> = (start / 8..range.end.min(start + BLOCK) / 8).map(word).collect();
-        file.write_all(words.as_flattened())?;
+        let end = range.end.min(start + BLOCK);
+        let words: Vec<_> = (start / 8..end.div_ceil(8)).map(word).collect();
+        file.write_all(&words.as_flattened()[start as usize % 8..][..(end - start) as usize])?;
     }
     Ok(())
 }

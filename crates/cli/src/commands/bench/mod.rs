@@ -2,8 +2,10 @@
 
 mod data;
 mod load;
+mod map_output;
 mod reducer;
 mod run;
+mod stage;
 mod tally;
 mod workload;
 
@@ -25,8 +27,8 @@ use crate::{exit, runtime};
 /// Measure a server that behaves as `emberwire serve` does
 ///
 /// Every answer is checked. The file that is fetched holds a pattern: give --dir once, on the
-/// server's machine, to have it written. The blocks_* workloads are for a shuffle service,
-/// and --dir is then one of its local directories.
+/// server's machine, to have it written. The blocks_* and stage_* workloads are for a shuffle
+/// service, and --dir is then one of its local directories.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   emberwire bench 127.0.0.1:7400 --only rpc_pingpong,rpc_1024
@@ -35,7 +37,7 @@ pub(crate) struct Args {
     /// The server, as HOST:PORT
     address: Address,
 
-    /// The workloads to run [default: all but blocks_*; without --dir, those that need no file]
+    /// The workloads to run [default: all but blocks_* and stage_*; without --dir, those that need no file]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     only: Vec<Workload>,
 
@@ -47,7 +49,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", default_value = "0.5", value_parser = seconds)]
     warmup: Duration,
 
-    /// How many connections rpc_connections and chunk_connections open
+    /// How many connections rpc_connections, chunk_connections and stage_* open
     #[arg(long, value_name = "N", default_value_t = 100)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     connections: u16,

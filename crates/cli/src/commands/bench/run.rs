@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use std::{panic, thread};
 
 use anyhow::Context;
+use emberwire::shuffle::BlockClient;
 use emberwire::{TransportClient, TransportContext};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
@@ -12,7 +13,9 @@ use tokio::task::JoinSet;
 use super::Args;
 use super::data::DataFile;
 use super::load::Load;
+use super::map_output::MapOutput;
 use super::reducer::Reducer;
+use super::stage::Stage;
 use super::tally::Tally;
 use super::workload::{Work, Workload};
 
@@ -33,18 +36,25 @@ impl Run {
         let group = |work, connections| {
             let runtime = Builder::new_current_thread().enable_all().build();
             let runtime = runtime.context("cannot start the runtime")?;
+            let (factory, app_id) = (context.client_factory(), &args.client.app_id);
+            let connect = |count: u16| {
+                let connect = |_| runtime.block_on(factory.unmanaged_client(&args.address));
+                (0..count).map(connect).collect::<Result<Vec<_>, _>>()
+            };
+            let client = BlockClient::new(context, args.address.clone(), app_id);
+            let register =
+                |layout| runtime.block_on(MapOutput::register(layout, &client, file.folder()?));
             let clients = match work {
-                Work::Files(load) => {
-                    let factory = context.client_factory();
-                    let connect = |_| runtime.block_on(factory.unmanaged_client(&args.address));
-                    let clients = (0..connections).map(connect).collect::<Result<_, _>>()?;
-                    Clients::Files(load, file.clone(), clients)
-                }
+                Work::Files(load) => Clients::Files(load, file.clone(), connect(connections)?),
                 Work::Shuffle(layout) => {
-                    let (app_id, root) = (&args.client.app_id, file.folder()?);
-                    let reducer = Reducer::register(layout, app_id, context, &args.address, root);
-                    Clients::Shuffle(Arc::new(runtime.block_on(reducer)?))
+                    Clients::Shuffle(Arc::new(Reducer { output: register(layout)?, client }))
                 }
+                Work::Stage(layout, reducers) => Clients::Stage(Stage {
+                    output: register(layout)?,
+                    reducers,
+                    app_id: app_id.clone(),
+                    connections: connect(args.connections)?,
+                }),
             };
             anyhow::Ok(Group { clients, runtime })
         };
@@ -80,6 +90,7 @@ struct Group {
 enum Clients {
     Files(Load, Arc<DataFile>, Vec<TransportClient>),
     Shuffle(Arc<Reducer>),
+    Stage(Stage),
 }
 
 impl Group {
@@ -97,6 +108,7 @@ impl Group {
                     let reducer = reducer.clone();
                     tasks.spawn(async move { reducer.run(start + time).await });
                 }
+                Clients::Stage(stage) => return stage.run(start + time).await,
             }
             let mut total = Tally::default();
             while let Some(tally) = tasks.join_next().await {

@@ -5,7 +5,8 @@ use std::fmt;
 use clap::ValueEnum;
 
 use super::load::Load;
-use super::reducer::Layout;
+use super::map_output::Layout;
+use super::stage::Reducers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 #[value(rename_all = "snake_case")]
@@ -51,21 +52,43 @@ pub(super) enum Workload {
     BlocksCold,
     /// blocks_2k, over ten executors with 500 map files each; needs --dir
     BlocksMany,
+    /// blocks_2k, with blocks of 2,051 bytes, which straddle pages; needs --dir
+    #[value(name = "blocks_2k_odd")]
+    Blocks2kOdd,
+    /// blocks_32k, with blocks of 32,771 bytes; needs --dir
+    #[value(name = "blocks_32k_odd")]
+    Blocks32kOdd,
+    /// blocks_2k_odd, over forty executors with 500 map files each; needs --dir
+    #[value(name = "blocks_20k_maps")]
+    Blocks20kMaps,
+    /// 100 reducers, --connections at once, fetch 30 kB from each of 50 cold files; needs --dir
+    #[value(name = "stage_30k")]
+    Stage30k,
+    /// stage_30k, with the reducers in random order; needs --dir
+    #[value(name = "stage_30k_random")]
+    Stage30kRandom,
+    /// One reducer of stage_30k; needs --dir
+    #[value(name = "stage_30k_lone")]
+    Stage30kLone,
+    /// 400 reducers, --connections at once, fetch 4 kB from each of 80 cold files; needs --dir
+    #[value(name = "stage_4k")]
+    Stage4k,
 }
 
 /// What a workload asks of which kind of server.
 pub(super) enum Work {
     Files(Load),
     Shuffle(Layout),
+    Stage(Layout, Reducers),
 }
 
 impl Workload {
     pub(super) fn is_shuffle(self) -> bool {
-        matches!(self.work(), Work::Shuffle(_))
+        !matches!(self.work(), Work::Files(_))
     }
 
     pub(super) fn needs_file(self) -> bool {
-        !matches!(self.work(), Work::Files(Load::Rpcs { .. }) | Work::Shuffle(_))
+        !(self.is_shuffle() || matches!(self.work(), Work::Files(Load::Rpcs { .. })))
             || self.beside().is_some()
     }
 
@@ -81,8 +104,11 @@ impl Workload {
         let rpcs = |depth| Work::Files(Load::Rpcs { depth });
         let chunks =
             |kib: u64, depth| Work::Files(Load::Chunks { size: kib << 10, depth, cold: false });
-        let small = Layout { executors: 1, partitions: 16, block_kib: 2, cold: false };
-        let large = Layout { partitions: 8, block_kib: 32, ..small };
+        let small =
+            Layout { executors: 1, maps: 500, partitions: 16, block_len: 2 << 10, cold: false };
+        let large = Layout { partitions: 8, block_len: 32 << 10, ..small };
+        let odd = |layout: Layout| Layout { block_len: layout.block_len + 3, ..layout };
+        let stage = Layout { maps: 50, partitions: 100, block_len: 30_001, cold: true, ..small };
         match self {
             Self::Rpc1024 => rpcs(1024),
             Self::Rpc128 => rpcs(128),
@@ -99,6 +125,18 @@ impl Workload {
             Self::Blocks32k => Work::Shuffle(large),
             Self::BlocksCold => Work::Shuffle(Layout { cold: true, ..large }),
             Self::BlocksMany => Work::Shuffle(Layout { executors: 10, ..small }),
+            Self::Blocks2kOdd => Work::Shuffle(odd(small)),
+            Self::Blocks32kOdd => Work::Shuffle(odd(large)),
+            Self::Blocks20kMaps => {
+                Work::Shuffle(odd(Layout { executors: 40, partitions: 4, ..small }))
+            }
+            Self::Stage30k => Work::Stage(stage, Reducers::InOrder),
+            Self::Stage30kRandom => Work::Stage(stage, Reducers::Shuffled),
+            Self::Stage30kLone => Work::Stage(stage, Reducers::Lone),
+            Self::Stage4k => Work::Stage(
+                Layout { maps: 80, partitions: 400, block_len: 4001, ..stage },
+                Reducers::InOrder,
+            ),
         }
     }
 
