@@ -97,7 +97,7 @@ message! {
 }
 
 message! {
-    /// Asks for a download of any size. Answers are matched to these requests by order alone.
+    /// Asks for a download of any size. Answers come in request order, and name what they answer.
     StreamRequest = 6 {
         /// A name that the peer's stream manager understands.
         stream_id: String,
