@@ -70,6 +70,29 @@ async fn hanging_reads_hold_up_neither_other_applications_nor_registrations() {
 }
 
 #[tokio::test]
+async fn a_flood_of_registrations_leaves_threads_to_another_application() {
+    let root = tempfile::tempdir().unwrap();
+    let (service, client) = start(root.path()).await;
+    let info = ExecutorShuffleInfo::new([root.path().to_str().unwrap()]);
+    for app_id in ["greedy", "modest"] {
+        client(app_id).register_executor("1", &info).await.unwrap();
+    }
+    let shared = service.handler().shared;
+    let lane =
+        |app_id| shared.disk.lane(&shared.registry.application(app_id).unwrap().share, root.path());
+
+    // Each registration takes such a look at its directories.
+    let hang = |_| {
+        let ((release, released), greedy) = (mpsc::channel::<()>(), lane("greedy"));
+        tokio::spawn(async move { greedy.look(move || released.recv()).await });
+        release
+    };
+    let _flood: Vec<_> = (0..50).map(hang).collect();
+    tokio::task::yield_now().await;
+    promptly(lane("modest").look(|| ())).await.unwrap();
+}
+
+#[tokio::test]
 async fn measuring_disk_use_gives_up_on_a_disk_that_hangs() {
     let root = tempfile::tempdir().unwrap();
     let (service, client) = start(root.path()).await;

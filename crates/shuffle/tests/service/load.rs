@@ -81,22 +81,6 @@ fn frame(kind: u8, fields: &[&[u8]]) -> Vec<u8> {
 }
 
 #[tokio::test]
-async fn a_flood_of_registrations_does_not_hold_up_another_application() {
-    let host = Host::start().await;
-    let (info, greedy) = (host.executor("greedy").await.info, host.client("greedy"));
-    let register = |executor: u32| {
-        let (info, greedy) = (info.clone(), greedy.clone());
-        async move { greedy.register_executor(&executor.to_string(), &info).await }
-    };
-    let modest = host.client(APP);
-    modest.register_executor("1", &info).await.unwrap();
-    let mut flood: JoinSet<_> = (0..5000).map(register).collect();
-    flood.join_next().await;
-    modest.register_executor("2", &info).await.unwrap();
-    assert!(host.metric("registered_executors") < 4000);
-}
-
-#[tokio::test]
 async fn open_block_lists_leave_room_for_other_applications() {
     let host = Host::with(&[], |conf| conf.max_block_list_size = 100_000).await;
     host.executor("greedy").await;
