@@ -117,7 +117,7 @@ types:
         type: counted_string
         doc: "The reason; from Spark, a stack trace."
   stream_request:
-    doc: "Asks for a download of any size. Answers are matched to these requests by order alone."
+    doc: "Asks for a download of any size. Answers come in request order, and name what they answer."
     seq:
       - id: stream_id
         type: counted_string

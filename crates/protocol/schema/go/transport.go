@@ -229,7 +229,7 @@ func (m *RpcFailure) BytesAfterFrame() int64 {
 	return 0
 }
 
-// StreamRequest is type 6. Asks for a download of any size. Answers are matched to these requests by order alone.
+// StreamRequest is type 6. Asks for a download of any size. Answers come in request order, and name what they answer.
 type StreamRequest struct {
 	// A name that the peer's stream manager understands.
 	StreamID string

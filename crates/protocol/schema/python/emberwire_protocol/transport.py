@@ -183,7 +183,7 @@ class RpcFailure:
 
 @dataclass(frozen=True, slots=True)
 class StreamRequest:
-    """Asks for a download of any size. Answers are matched to these requests by order alone."""
+    """Asks for a download of any size. Answers come in request order, and name what they answer."""
 
     ID: ClassVar[int] = 6
 
