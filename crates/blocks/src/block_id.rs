@@ -41,6 +41,17 @@ pub enum BlockId {
         /// The partition.
         split: i32,
     },
+    /// `shuffleChunk_<shuffle>_<merge>_<reduce>_<chunk>`: a piece of a merged partition.
+    ShuffleChunk {
+        /// The shuffle.
+        shuffle_id: i32,
+        /// The attempt at merging that shuffle.
+        shuffle_merge_id: i32,
+        /// The partition.
+        reduce_id: i32,
+        /// The piece, from 0.
+        chunk_id: i32,
+    },
 }
 
 impl fmt::Display for BlockId {
@@ -53,6 +64,9 @@ impl fmt::Display for BlockId {
                 write!(f, "shuffle_{shuffle_id}_{map_id}_{start_reduce_id}_{end_reduce_id}")
             }
             Self::Rdd { rdd_id, split } => write!(f, "rdd_{rdd_id}_{split}"),
+            Self::ShuffleChunk { shuffle_id, shuffle_merge_id, reduce_id, chunk_id } => {
+                write!(f, "shuffleChunk_{shuffle_id}_{shuffle_merge_id}_{reduce_id}_{chunk_id}")
+            }
         }
     }
 }
@@ -83,6 +97,12 @@ fn parse(text: &str) -> Option<BlockId> {
                 },
             }
         }
+        "shuffleChunk" => BlockId::ShuffleChunk {
+            shuffle_id: number(parts.next()?)?,
+            shuffle_merge_id: number(parts.next()?)?,
+            reduce_id: number(parts.next()?)?,
+            chunk_id: number(parts.next()?)?,
+        },
         _ => return None,
     };
     parts.next().is_none().then_some(id)
@@ -97,7 +117,7 @@ fn number<T: FromStr>(text: &str) -> Option<T> {
 // It starts with Spark's wording, which operators' alerts match on.
 #[error(
     "Unexpected block id format: {} (expected shuffle_SHUFFLE_MAP_REDUCE, \
-     shuffle_SHUFFLE_MAP_START_END or rdd_RDD_SPLIT)",
+     shuffle_SHUFFLE_MAP_START_END, shuffleChunk_SHUFFLE_MERGE_REDUCE_CHUNK or rdd_RDD_SPLIT)",
     .0.escape_debug()
 )]
 pub struct ParseBlockIdError(String);

@@ -1,3 +1,6 @@
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::layout;
@@ -29,6 +32,33 @@ impl ExecutorShuffleInfo {
             sub_dirs_per_local_dir: 64,
             shuffle_manager: "org.apache.spark.shuffle.sort.SortShuffleManager".into(),
         }
+    }
+
+    /// Makes the service of this host a merger of pushed blocks, once this has been registered.
+    ///
+    /// As Spark's executors do, it makes a directory `merge_manager`, or `merge_manager_<attempt>`,
+    /// beside each local one, with subdirectories that their group may write to. It then names
+    /// them in [`shuffle_manager`](Self::shuffle_manager). This waits for the disk.
+    ///
+    /// # Errors
+    ///
+    /// If a directory cannot be made.
+    pub fn create_merge_dirs(&mut self, attempt: Option<i32>) -> io::Result<()> {
+        let suffix = attempt.map(|attempt| format!("_{attempt}")).unwrap_or_default();
+        let name = format!("merge_manager{suffix}");
+        for dir in &self.local_dirs {
+            for sub_dir in 0..self.sub_dirs_per_local_dir {
+                let path = Path::new(dir).with_file_name(&name).join(format!("{sub_dir:02x}"));
+                if !path.is_dir() {
+                    fs::create_dir_all(&path)?;
+                    fs::set_permissions(&path, Permissions::from_mode(0o770))?;
+                }
+            }
+        }
+        let class = self.shuffle_manager.split(':').next().unwrap_or_default();
+        let attempt = attempt.map(|id| format!(r#","attemptId":"{id}""#)).unwrap_or_default();
+        self.shuffle_manager = format!(r#"{class}:{{"mergeDir":"{name}"{attempt}}}"#);
+        Ok(())
     }
 
     /// Where the executor stores the file of this name, such as `shuffle_0_17_0.index`.

@@ -39,6 +39,23 @@ pub fn checksum_file(shuffle_id: i32, map_id: i64, algorithm: ChecksumAlgorithm)
     format!("shuffle_{shuffle_id}_{map_id}_0.checksum.{}", algorithm.name())
 }
 
+/// The name of a file of a merged partition. Each of the three is [placed](path) by its own name.
+///
+/// | `extension` | Content |
+/// |---|---|
+/// | `data` | whole blocks, back to back |
+/// | `index` | the [offsets](crate::index) of its chunks |
+/// | `meta` | for each chunk, a Roaring bitmap of its map indexes |
+pub fn merged_file(
+    app_id: &str,
+    shuffle_id: i32,
+    shuffle_merge_id: i32,
+    reduce_id: i32,
+    extension: &str,
+) -> String {
+    format!("shuffleMerged_{app_id}_{shuffle_id}_{shuffle_merge_id}_{reduce_id}.{extension}")
+}
+
 /// The magnitude of Java's `String.hashCode`; 0 for the one hash that has none.
 fn name_hash(name: &str) -> usize {
     let step = |hash: i32, unit: u16| hash.wrapping_mul(31).wrapping_add(unit.into());

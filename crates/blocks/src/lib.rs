@@ -10,9 +10,10 @@
 //! 3. Each reducer gives its [`BlockId`]s and their sizes to a [`BlockFetcher`], and reads the
 //!    blocks as they arrive.
 //!
-//! A [`BlockClient`] also fetches from one executor in order, removes blocks and diagnoses
-//! corruption. [`layout`] and [`index`] describe the files. What a block holds is the engine's
-//! business: nothing here serializes, compresses or encrypts it.
+//! A [`BlockClient`] also fetches from one executor in order, removes blocks, diagnoses
+//! corruption, and [pushes](BlockClient::push) blocks to a service that merges them. [`layout`] and
+//! [`index`] describe the files. What a block holds is the engine's business: nothing here
+//! serializes, compresses or encrypts it.
 //!
 //! Authentication and encryption on the wire belong to the
 //! [`TransportContext`](emberwire_transport::TransportContext) that a client is made from.
@@ -28,7 +29,10 @@ mod reducer;
 
 pub use block_id::{BlockId, ParseBlockIdError};
 pub use checksum::{ChecksumAlgorithm, Diagnosis};
-pub use client::{BlockClient, ClientConf, ClientError, Fetch};
+pub use client::{
+    BlockClient, ClientConf, ClientError, Fetch, MERGER_ID, MergeId, MergedChunk, MergedPartition,
+    PushOutcome,
+};
 pub use executor_info::ExecutorShuffleInfo;
 pub use map_output::{MapOutput, MapOutputWriter, PartitionWriter};
 pub use reducer::{BlockData, BlockFetcher, FetchedBlock, Location, LostBlock, SpillFile};

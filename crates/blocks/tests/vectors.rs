@@ -56,8 +56,8 @@ fn checksums_are_those_of_spark_however_the_bytes_are_split() {
 fn block_ids_follow_the_grammar() {
     for vector in vectors("block_ids") {
         let text = vector["text"].as_str().unwrap();
-        // `BlockId` has no form for the blocks of push-based shuffle.
-        if text.starts_with("shuffle_") || text.starts_with("rdd_") {
+        // A pushed block cannot be fetched, so `BlockId` has no form for it.
+        if !text.starts_with("shufflePush_") {
             let id: BlockId = text.parse().unwrap();
             assert_eq!(id.to_string(), text);
             for (name, part) in vector["parts"].as_object().unwrap() {

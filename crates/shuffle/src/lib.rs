@@ -36,7 +36,7 @@
 //!
 //! Authentication and encryption belong to the contexts: apply the service's
 //! [`security`](ShuffleService::security) to them, and it holds each connection to the application
-//! that it authenticated as. Push-based shuffle is refused, as it is by Spark's standalone service.
+//! that it authenticated as. Pushed blocks are merged only if [`PushConf`] says so.
 
 mod service;
 
@@ -47,10 +47,11 @@ use emberwire_blocks::index;
 pub use emberwire_blocks::index;
 pub use emberwire_blocks::{
     BlockClient, BlockId, ChecksumAlgorithm, ClientConf, ClientError, Diagnosis,
-    ExecutorShuffleInfo, Fetch, ParseBlockIdError,
+    ExecutorShuffleInfo, Fetch, MERGER_ID, MergeId, MergedChunk, MergedPartition,
+    ParseBlockIdError, PushOutcome,
 };
 pub use service::{
     AdminClient, ApplicationStatus, ApplicationSummary, BlockHandler, DiskStatus, Ended, Look,
-    Replaced, SecretChange, ServiceConf, ServiceStatus, ShuffleService, StateError, StoredState,
-    Successor,
+    PushConf, Replaced, SecretChange, ServiceConf, ServiceStatus, ShuffleService, StateError,
+    StoredState, Successor,
 };

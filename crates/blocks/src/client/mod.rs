@@ -5,6 +5,7 @@ mod error;
 mod fetch;
 pub(crate) mod files;
 mod pipeline;
+mod push;
 pub(crate) mod remote;
 pub(crate) mod request;
 pub(crate) mod stream;
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use emberwire_protocol::Encodable;
 use emberwire_protocol::shuffle::{
     BlocksRemoved, CorruptionCause, DiagnoseCorruption, GetLocalDirsForExecutors,
@@ -23,6 +25,8 @@ use emberwire_transport::{Address, Error, TransportContext};
 pub use self::conf::ClientConf;
 pub use self::error::ClientError;
 pub use self::fetch::Fetch;
+use self::push::Push;
+pub use self::push::{MERGER_ID, MergeId, MergedChunk, MergedPartition, PushOutcome};
 use self::remote::Remote;
 use crate::{BlockId, ChecksumAlgorithm, Diagnosis, ExecutorShuffleInfo};
 
@@ -176,6 +180,64 @@ impl BlockClient {
         };
         let CorruptionCause { cause } = self.remote.call(request).await?;
         Ok(Diagnosis::from_code(cause))
+    }
+
+    /// Pushes blocks of one map task, each with its reduce id, and gives their outcomes in order.
+    ///
+    /// `map_index` is the task's partition number, which all its attempts share. Leave out empty
+    /// blocks. As many are in flight as for a [fetch](Self::fetch), and unanswered ones are sent
+    /// again after trouble with the connection. An outcome that
+    /// [ends pushing](PushOutcome::ends_pushing) is given for all later blocks too.
+    ///
+    /// # Errors
+    ///
+    /// If the service cannot be reached, and the retries are used up. Some blocks may be merged all
+    /// the same.
+    pub async fn push(
+        &self,
+        merge: MergeId,
+        map_index: i32,
+        blocks: impl IntoIterator<Item = (i32, impl Into<Bytes>)>,
+    ) -> Result<Vec<PushOutcome>, ClientError> {
+        let blocks = blocks.into_iter().map(|(id, block)| (id, block.into())).collect();
+        Push::new(&self.remote, merge, map_index, blocks).run().await
+    }
+
+    /// Ends the merging of a shuffle, and gives what the service has merged, by rising reduce id.
+    ///
+    /// # Errors
+    ///
+    /// If the service cannot be reached, or has finalized this or a higher merge id already. This
+    /// cannot be retried: go on as if nothing had been merged.
+    pub async fn finalize_merge(
+        &self,
+        merge: MergeId,
+    ) -> Result<Vec<MergedPartition>, ClientError> {
+        push::finalize(&self.remote, merge).await
+    }
+
+    /// The chunks of a finalized partition. [Fetch](Self::fetch) them from [`MERGER_ID`].
+    ///
+    /// # Errors
+    ///
+    /// If the service cannot be reached, no longer has the partition, or lists other maps than it
+    /// reported. Fetch the original blocks then. This is not retried.
+    pub async fn merged_chunks(
+        &self,
+        merge: MergeId,
+        partition: &MergedPartition,
+    ) -> Result<Vec<MergedChunk>, ClientError> {
+        push::chunks(&self.remote, merge, partition).await
+    }
+
+    /// Has the service delete a shuffle's merged files, and refuse more of its blocks. A merge id of
+    /// -1 stands for the current one. The service does not answer this.
+    ///
+    /// # Errors
+    ///
+    /// If the service cannot be reached.
+    pub async fn remove_merge(&self, merge: MergeId) -> Result<(), ClientError> {
+        push::remove(&self.remote, merge).await
     }
 
     async fn try_to_register(&self, request: &RegisterExecutor) -> Result<(), ClientError> {

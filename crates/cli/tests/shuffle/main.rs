@@ -3,6 +3,7 @@
 mod commands;
 mod fixture;
 mod memory;
+mod merging;
 mod mounts;
 mod on_call;
 mod secrets;

@@ -1,4 +1,4 @@
-//! State disks that are really full, frozen or read-only, and mounts among an application's files.
+//! Disks that are really full, frozen or read-only, and mounts among an application's files.
 //!
 //! These need root and loop devices, and fail without them.
 #![cfg(target_os = "linux")]
@@ -9,11 +9,14 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use emberwire::TransportConf;
-use emberwire_interop::run;
+use emberwire::blocks::layout;
+use emberwire::shuffle::{BlockClient, MergeId};
+use emberwire::{Bytes, TransportConf};
+use emberwire_interop::{Server, run};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::fixture::*;
+use crate::merging::{MERGE, pusher, read};
 
 const STATE_ON_DISK: &str = "--conf spark.emberwire.shuffle.stateDir=disk/state";
 
@@ -175,4 +178,66 @@ async fn deleting_files_crosses_no_mount() {
     assert_eq!(String::from_utf8_lossy(&output.stdout).matches("is a mount point").count(), 2);
     assert!(host.path("outside/precious").exists());
     assert_eq!(fs::read_dir(host.path("root/executor")).unwrap().count(), 1);
+}
+
+/// A merging service with one of eight directories on `disk`, and the partitions of shuffle 0 that
+/// have none of their three files there.
+async fn merger_with_a_disk(host: &mut Host) -> (Server, BlockClient, Vec<i32>) {
+    let service = host.start("--conf spark.local.dir=root,disk");
+    let dirs = (0..8).map(|n| if n == 0 { "disk".into() } else { format!("root/{n}") });
+    host.executor.local_dirs =
+        dirs.map(|dir| host.path(&dir).join("blocks").display().to_string()).collect();
+    let client = pusher(host, &service).await;
+    let is_spared = |reduce: &i32| {
+        let path =
+            |part| host.executor.path(&layout::merged_file(APP, 0, 0, *reduce, part)).unwrap();
+        !["data", "index", "meta"].map(path).iter().any(|path| path.starts_with(host.path("disk")))
+    };
+    let spared: Vec<_> = (0..PARTITIONS).filter(is_spared).collect();
+    assert!((1..PARTITIONS as usize).contains(&spared.len()));
+    (service, client, spared)
+}
+
+const PARTITIONS: i32 = 40;
+
+/// Pushes far more than memory or the disk holds, and checks what is then reported.
+async fn assert_merges(client: &BlockClient, spared: &[i32]) {
+    let (merge, block) = (MergeId::new(0, 0), Bytes::from(vec![7; 1 << 20]));
+    for map in 0..10 {
+        client.push(merge, map, (0..PARTITIONS).map(|id| (id, block.clone()))).await.unwrap();
+    }
+    let within_sparks_timeout = Duration::from_secs(10);
+    let partitions =
+        tokio::time::timeout(within_sparks_timeout, client.finalize_merge(merge)).await;
+    let partitions = partitions.unwrap().unwrap();
+    assert!(partitions.len() < PARTITIONS as usize);
+    for id in spared {
+        let partition = partitions.iter().find(|partition| partition.reduce_id == *id).unwrap();
+        assert!(read(client, merge, partition).await == block.repeat(10), "partition {id}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root: run `.ci/run --full`"]
+async fn a_full_disk_costs_only_its_own_merged_partitions() {
+    let mut host = Host::new(&[MERGE]);
+    let _disk = Mount::new_disk(&host);
+    let (service, client, spared) = merger_with_a_disk(&mut host).await;
+    assert_merges(&client, &spared).await;
+    assert!(service.log().contains("No space left"), "{}", service.log());
+}
+
+#[tokio::test]
+#[ignore = "needs root: run `.ci/run --full`"]
+async fn a_frozen_disk_costs_only_its_own_merged_partitions() {
+    let mut host = Host::new(&[MERGE]);
+    let disk = Mount::new_disk(&host);
+    let (service, client, spared) = merger_with_a_disk(&mut host).await;
+    let frozen = Frozen::new(&disk);
+    assert_merges(&client, &spared).await;
+    assert!(service.log().contains("dropped a pushed block"), "{}", service.log());
+
+    drop(frozen);
+    let files = || run(Command::new("find").arg(host.path("disk")).args(["-type", "f"]));
+    until("the leftovers to be deleted", || files().is_ok_and(|found| found.is_empty())).await;
 }

@@ -10,6 +10,7 @@ use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
 use super::executor::Executor;
+use super::merge::{Merger, Resources};
 use super::metrics::AppMetrics;
 use super::share::Share;
 use super::state::{ApplicationState, Change, Secrets};
@@ -17,7 +18,7 @@ use super::state::{ApplicationState, Change, Secrets};
 /// What an application takes in memory before its executors, its secrets and its id.
 const BASE_SIZE: u64 = 1024;
 
-/// It exists while it has executors or a secret.
+/// It exists while it has executors, merge directories or a secret.
 #[derive(Debug)]
 pub(super) struct Application {
     pub(super) id: Arc<str>,
@@ -25,6 +26,7 @@ pub(super) struct Application {
     pub(super) metrics: AppMetrics,
     /// Only the registry changes this, because changes have to be stored.
     pub(super) record: RwLock<Record>,
+    pub(super) merger: Mutex<Merger>,
     /// Each connection whose latest request was for it holds a clone.
     connections: Arc<()>,
     created: Instant,
@@ -71,9 +73,15 @@ pub struct ApplicationSummary {
 }
 
 impl Application {
-    pub(super) fn new(id: Arc<str>, share: Share, metrics: AppMetrics) -> Self {
+    pub(super) fn new(
+        id: Arc<str>,
+        share: Share,
+        metrics: AppMetrics,
+        merging: Arc<Resources>,
+    ) -> Self {
         let (record, last_request, last_fetch) = Default::default();
         Self {
+            merger: Mutex::new(Merger::new(id.clone(), merging)),
             id,
             share,
             metrics,
@@ -91,6 +99,18 @@ impl Application {
 
     pub(super) fn executors(&self) -> Vec<Arc<Executor>> {
         self.record.read().executors.values().cloned().collect()
+    }
+
+    /// Its executors, and its merge directories as if they were another's.
+    pub(super) fn holders_of_files(&self) -> Vec<Arc<Executor>> {
+        let merge_dirs = self.merger.lock().dirs();
+        self.executors().into_iter().chain(merge_dirs).collect()
+    }
+
+    /// Whether there is nothing left to remember of it.
+    pub(super) fn is_empty(&self) -> bool {
+        let Record { executors, secrets, .. } = &*self.record.read();
+        executors.is_empty() && secrets.is_none() && self.merger.lock().dirs().is_none()
     }
 
     pub(super) fn has_secret(&self) -> bool {
@@ -155,7 +175,8 @@ impl Application {
     pub(super) fn state(&self) -> ApplicationState {
         let Record { executors, secrets, attempt } = &*self.record.read();
         let executors = executors.values().cloned().collect();
-        ApplicationState { attempt: *attempt, secrets: secrets.clone(), executors }
+        let merges = self.merger.lock().state();
+        ApplicationState { attempt: *attempt, secrets: secrets.clone(), executors, merges }
     }
 
     /// The change that stores all of it but its executors.

@@ -2,7 +2,7 @@
 
 use std::vec;
 
-use emberwire_protocol::shuffle::FetchShuffleBlocks;
+use emberwire_protocol::shuffle::{FetchShuffleBlockChunks, FetchShuffleBlocks};
 
 use super::error::RequestError;
 use crate::BlockId;
@@ -10,7 +10,7 @@ use crate::BlockId;
 #[derive(Debug)]
 pub(super) struct BlockList {
     kind: Kind,
-    /// Each map task or RDD, with the number of its blocks that are still to come.
+    /// Each map task, RDD or merged partition, with the number of its blocks that are still to come.
     runs: vec::IntoIter<(i64, u32)>,
     /// The partitions of all runs: one number for a block, two for a batch.
     partitions: vec::IntoIter<i32>,
@@ -21,6 +21,8 @@ enum Kind {
     Shuffle(i32),
     ShuffleBatch(i32),
     Rdd,
+    /// A shuffle and its merge id.
+    Merged(i32, i32),
 }
 
 impl BlockList {
@@ -47,15 +49,27 @@ impl BlockList {
         Ok(Self { kind, runs: runs.into_iter(), partitions: reduce_ids.concat().into_iter() })
     }
 
+    pub(super) fn from_chunks(request: &FetchShuffleBlockChunks) -> Result<Self, RequestError> {
+        let FetchShuffleBlockChunks { shuffle_id, shuffle_merge_id, reduce_ids, chunk_ids, .. } =
+            request;
+        if reduce_ids.len() != chunk_ids.len() || chunk_ids.iter().any(Vec::is_empty) {
+            let why = "FetchShuffleBlockChunks must have some chunk ids for each reduce id";
+            return Err(RequestError::Invalid(why.into()));
+        }
+        let run = |(reduce_id, ids): (&i32, &Vec<i32>)| ((*reduce_id).into(), ids.len() as u32);
+        Ok(Self {
+            kind: Kind::Merged(*shuffle_id, *shuffle_merge_id),
+            runs: Vec::from_iter(reduce_ids.iter().zip(chunk_ids).map(run)).into_iter(),
+            partitions: chunk_ids.concat().into_iter(),
+        })
+    }
+
     /// The ids of an `OpenBlocks`, which must all be of one shuffle, or all of RDDs.
     pub(super) fn from_ids(ids: &[String]) -> Result<Self, RequestError> {
         let mut kind = None;
         let mut runs = Vec::<(i64, u32)>::new();
         let mut partitions = Vec::with_capacity(ids.len());
         for text in ids {
-            if text.starts_with("shuffleChunk_") {
-                return Err(RequestError::Push);
-            }
             let unexpected = |why| {
                 Err(RequestError::Invalid(format!("Unexpected block id format: {text} ({why})")))
             };
@@ -64,6 +78,9 @@ impl BlockList {
                     (Kind::Shuffle(shuffle_id), map_id, reduce_id)
                 }
                 BlockId::Rdd { rdd_id, split } => (Kind::Rdd, rdd_id.into(), split),
+                BlockId::ShuffleChunk { shuffle_id, shuffle_merge_id, reduce_id, chunk_id } => {
+                    (Kind::Merged(shuffle_id, shuffle_merge_id), reduce_id.into(), chunk_id)
+                }
                 _ => return unexpected("batches and 64-bit map ids need FetchShuffleBlocks"),
             };
             if *kind.get_or_insert(its_kind) != its_kind {
@@ -78,6 +95,11 @@ impl BlockList {
         let kind = kind.ok_or_else(|| RequestError::Invalid("OpenBlocks names no block".into()))?;
         runs.shrink_to_fit();
         Ok(Self { kind, runs: runs.into_iter(), partitions: partitions.into_iter() })
+    }
+
+    /// The shuffle, if these are merged chunks.
+    pub(super) fn merged_shuffle(&self) -> Option<i32> {
+        if let Kind::Merged(shuffle_id, _) = self.kind { Some(shuffle_id) } else { None }
     }
 
     /// How many map tasks or RDDs are still to come.
@@ -112,6 +134,12 @@ impl Kind {
                 end_reduce_id: partitions.next()?,
             },
             Self::Rdd => BlockId::Rdd { rdd_id: owner as i32, split: first },
+            Self::Merged(shuffle_id, shuffle_merge_id) => BlockId::ShuffleChunk {
+                shuffle_id,
+                shuffle_merge_id,
+                reduce_id: owner as i32,
+                chunk_id: first,
+            },
         })
     }
 }
@@ -132,7 +160,7 @@ impl Iterator for BlockList {
     fn size_hint(&self) -> (usize, Option<usize>) {
         let len = match self.kind {
             Kind::ShuffleBatch(_) => self.runs.len(),
-            Kind::Shuffle(_) | Kind::Rdd => self.partitions.len(),
+            Kind::Shuffle(_) | Kind::Rdd | Kind::Merged(..) => self.partitions.len(),
         };
         (len, Some(len))
     }

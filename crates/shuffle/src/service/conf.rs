@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use emberwire_transport::{ConfError, SparkConf};
 
+use super::merge::PushConf;
+
 pub(super) const MAX_REQUEST_SIZE: &str = "spark.emberwire.shuffle.maxRequestSize";
 pub(super) const MAX_BLOCK_LIST_SIZE: &str = "spark.emberwire.shuffle.maxBlockListSize";
 pub(super) const MAX_REGISTRY_SIZE: &str = "spark.emberwire.shuffle.maxRegistrySize";
@@ -67,6 +69,8 @@ pub struct ServiceConf {
     /// Whether the configured secret opens the applications that have none of their own. If not,
     /// none need be configured. `E.useSharedSecret`; true.
     pub use_shared_secret: bool,
+    /// Whether and how pushed blocks are merged.
+    pub push: PushConf,
 }
 
 impl ServiceConf {
@@ -95,6 +99,7 @@ impl ServiceConf {
             max_registry_size: 256 << 20,
             max_decoded_size: 256 << 20,
             use_shared_secret: true,
+            push: PushConf::default(),
         }
     }
 
@@ -154,6 +159,7 @@ impl ServiceConf {
             max_registry_size: limit(MAX_REGISTRY_SIZE, d.max_registry_size)?,
             max_decoded_size: limit(MAX_DECODED_SIZE, d.max_decoded_size)?,
             use_shared_secret: flag(USE_SHARED_SECRET.into(), d.use_shared_secret)?,
+            push: PushConf::from_spark(spark)?,
         })
     }
 

@@ -91,8 +91,19 @@ pub(super) enum RequestError {
     Invalid(String),
     #[error("{what} of {size} bytes exceeds the limit of {limit} ({setting})")]
     TooLarge { what: &'static str, size: u64, limit: u64, setting: &'static str },
-    #[error("Cannot handle shuffle block merge: push-based shuffle is not supported")]
+    #[error(
+        "Cannot handle shuffle block merge: push-based shuffle is off \
+         (spark.shuffle.push.server.mergedShuffleFileManagerImpl)"
+    )]
     Push,
+    #[error(
+        "application {} is not registered or NM was restarted. No executor has named its merge \
+         directories.",
+        .0.escape_debug()
+    )]
+    NotMerging(String),
+    #[error("{0}")]
+    BadMerge(String),
     #[error("Client for {} not authorized for application {}.", .client.escape_debug(), .app_id.escape_debug())]
     NotAuthorized { client: String, app_id: String },
     #[error("Executor is not registered (appId={}, execId={})", .app_id.escape_debug(), .exec_id.escape_debug())]

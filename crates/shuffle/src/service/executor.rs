@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::error::RequestError;
 use crate::ExecutorShuffleInfo;
@@ -65,10 +66,9 @@ impl Executor {
         &self.layout.shuffle_manager
     }
 
-    /// The attempt of its application. Spark names it in JSON after the shuffle manager's class.
+    /// The attempt of its application.
     pub(super) fn attempt(&self) -> Option<i32> {
-        let (_, json) = self.shuffle_manager().split_once(':')?;
-        serde_json::from_str::<serde_json::Value>(json).ok()?["attemptId"].as_str()?.parse().ok()
+        manager_options(self.shuffle_manager())?.get("attemptId")?.as_str()?.parse().ok()
     }
 
     /// Where the file of this name belongs.
@@ -112,6 +112,12 @@ impl Executor {
     pub(super) fn is_missing(&self) -> bool {
         self.missing_since.lock().is_some()
     }
+}
+
+/// The JSON object after a shuffle manager's class. Spark puts two stray braces behind it.
+pub(super) fn manager_options(shuffle_manager: &str) -> Option<Map<String, Value>> {
+    let (_, json) = shuffle_manager.split_once(':')?;
+    serde_json::Deserializer::from_str(json).into_iter().next()?.ok()
 }
 
 /// Whether both register the same thing.

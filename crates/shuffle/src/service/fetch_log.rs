@@ -117,11 +117,15 @@ impl Reason {
     pub(super) fn of(error: &RequestError) -> Self {
         let cause = match error {
             _ if error.is_transient() => return Self::Overloaded,
-            RequestError::NotRegistered { .. } => return Self::UnknownExecutor,
+            RequestError::NotRegistered { .. } | RequestError::NotMerging(_) => {
+                return Self::UnknownExecutor;
+            }
             RequestError::Outside(_) | RequestError::NotAuthorized { .. } => {
                 return Self::Forbidden;
             }
-            RequestError::Index { .. } | RequestError::Short { .. } => None,
+            RequestError::Index { .. } | RequestError::Short { .. } | RequestError::BadMerge(_) => {
+                None
+            }
             RequestError::Open { cause, .. } => Some(cause),
             RequestError::Read(error) => error.io_error(),
             _ => return Self::Invalid,

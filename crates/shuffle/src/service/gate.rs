@@ -6,7 +6,8 @@ use std::sync::{Arc, LazyLock};
 use bytes::{Buf, Bytes};
 use emberwire_protocol::schema::{FieldType, MessageDescriptor, SHUFFLE};
 use emberwire_protocol::shuffle::{
-    BlockTransferMessage, DiagnoseCorruption, RegisterExecutor, UploadBlock,
+    BlockTransferMessage, DiagnoseCorruption, FinalizeShuffleMerge, PushBlockStream,
+    RegisterExecutor, RemoveShuffleMerge, UploadBlock,
 };
 use emberwire_protocol::{Decodable, DecodeError};
 use emberwire_transport::TransportClient;
@@ -16,6 +17,7 @@ use super::block_list::BlockList;
 use super::conf::{MAX_DECODED_SIZE, MAX_REQUEST_SIZE, ServiceConf};
 use super::error::RequestError;
 use super::executor::ALLOCATION_OVERHEAD;
+use super::merge::MergeId;
 use super::quota::{Charge, Quota};
 use super::registry::Registry;
 
@@ -25,8 +27,6 @@ const MAX_ID_LEN: usize = 1024;
 const MAX_REGISTRATION_LEN: usize = 64 << 10;
 /// A longer request is decoded on another thread. This much takes under a millisecond.
 const MAX_INLINE_LEN: usize = 32 << 10;
-/// The executor id under which clients ask for the directories of merged blocks.
-const PUSH_MERGER: &str = "shuffle-push-merger";
 
 static MESSAGES: LazyLock<Vec<&MessageDescriptor>> = LazyLock::new(|| SHUFFLE.messages().collect());
 
@@ -65,6 +65,9 @@ pub(super) enum Request {
         exec_ids: Vec<String>,
     },
     Diagnose(DiagnoseCorruption),
+    Push(PushBlockStream),
+    FinalizeMerge(MergeId),
+    RemoveMerge(MergeId),
 }
 
 impl Gate {
@@ -217,7 +220,20 @@ fn digest(message: BlockTransferMessage) -> Result<Request, RequestError> {
             check_id(&request.exec_id)?;
             Request::Diagnose(request)
         }
-        _ => return Err(RequestError::Push),
+        Message::FetchShuffleBlockChunks(request) => Request::Open {
+            blocks: BlockList::from_chunks(&request)?,
+            exec_id: checked(request.exec_id)?,
+        },
+        Message::PushBlockStream(request) => Request::Push(request),
+        Message::FinalizeShuffleMerge(request) => {
+            let FinalizeShuffleMerge { app_attempt_id, shuffle_id, shuffle_merge_id, .. } = request;
+            Request::FinalizeMerge(MergeId::new(app_attempt_id, shuffle_id, shuffle_merge_id))
+        }
+        Message::RemoveShuffleMerge(request) => {
+            let RemoveShuffleMerge { app_attempt_id, shuffle_id, shuffle_merge_id, .. } = request;
+            Request::RemoveMerge(MergeId::new(app_attempt_id, shuffle_id, shuffle_merge_id))
+        }
+        _ => return Err(RequestError::Invalid("Unexpected message: it is no request".into())),
     })
 }
 
@@ -227,9 +243,6 @@ fn distinct(exec_ids: Vec<String>) -> Result<Vec<String>, RequestError> {
     let mut is_first = Vec::with_capacity(exec_ids.len());
     for exec_id in &exec_ids {
         check_id(exec_id)?;
-        if exec_id == PUSH_MERGER {
-            return Err(RequestError::Push);
-        }
         is_first.push(seen.insert(exec_id));
     }
     Ok(exec_ids.into_iter().zip(is_first).filter_map(|(id, first)| first.then_some(id)).collect())

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use emberwire_blocks::MERGER_ID;
 use emberwire_protocol::Encodable;
 use emberwire_protocol::shuffle::{
     BlocksRemoved, CorruptionCause, LocalDirsForExecutors, RegisterExecutor,
@@ -25,7 +26,7 @@ use super::gate::{Admitted, Request};
 use super::refusals::Refusal;
 use super::shared::Shared;
 use super::stream::Stream;
-use super::{disk, operations};
+use super::{disk, merge, operations};
 
 /// The directories of more executors than this are listed on another thread.
 const MAX_INLINE_EXECUTORS: usize = 64;
@@ -48,9 +49,9 @@ impl RpcHandler for BlockHandler {
         &self,
         peer: &TransportClient,
         meta: Bytes,
-        _: Body,
+        body: Body,
     ) -> Result<Bytes, HandlerError> {
-        Err(self.refuse_push(peer, self.shared.gate.admit(peer, meta).await.err()))
+        self.push(peer, meta, body).await.map_err(|why| self.shared.refusals.note(peer, why.into()))
     }
 
     async fn merged_block_meta(
@@ -58,7 +59,12 @@ impl RpcHandler for BlockHandler {
         peer: &TransportClient,
         block: MergedBlockId,
     ) -> Result<MergedBlockMeta, HandlerError> {
-        Err(self.refuse_push(peer, self.shared.gate.authorize(peer, &block.app_id).err()))
+        let shared = &self.shared;
+        let describe = async {
+            let application = shared.gate.authorize(peer, &block.app_id)?;
+            merge::meta(shared, &application, &block).await
+        };
+        describe.await.map_err(|why| shared.refusals.note(peer, why.into()))
     }
 
     fn max_request_len(&self) -> Option<usize> {
@@ -81,8 +87,12 @@ impl BlockHandler {
             shared.gate.admit(peer, message).await?;
         let reply = match request {
             Request::Open { exec_id, blocks } => {
-                let refreshed = operations::refresh(shared, &app_id, slice::from_ref(&exec_id));
-                refreshed.await?;
+                match blocks.merged_shuffle() {
+                    None => operations::refresh(shared, &app_id, slice::from_ref(&exec_id)).await?,
+                    Some(shuffle_id) => {
+                        Box::pin(merge::refresh(shared, &app_id, shuffle_id)).await?
+                    }
+                }
                 let register = |chunks| self.streams.register_stream(peer, chunks);
                 let fetcher = Fetcher { app_id, exec_id, peer: peer.peer().into() };
                 let handle = Stream::open(shared, application, fetcher, blocks, register)?;
@@ -111,6 +121,12 @@ impl BlockHandler {
                 })
                 .await
             }
+            Request::FinalizeMerge(id) => Box::pin(merge::finalize(shared, &app_id, id)).await,
+            Request::RemoveMerge(id) => {
+                Box::pin(merge::remove(shared, &app_id, id)).await.map(|()| Bytes::new())
+            }
+            Request::Push(_) if !shared.conf.push.enabled => Err(RequestError::Push),
+            Request::Push(_) => Err(unexpected("PushBlockStream without a block")),
         };
         drop(charge);
         Ok(reply?)
@@ -147,11 +163,22 @@ impl BlockHandler {
         app_id: String,
         exec_ids: Vec<String>,
     ) -> Result<Bytes, RequestError> {
-        operations::refresh(&self.shared, &app_id, &exec_ids).await?;
+        let merger = exec_ids.iter().position(|id| id == MERGER_ID);
+        let (before, after) = exec_ids.split_at(merger.unwrap_or(exec_ids.len()));
+        for exec_ids in [before, after.get(1..).unwrap_or_default()] {
+            operations::refresh(&self.shared, &app_id, exec_ids).await?;
+        }
+        let merge_dirs = match merger {
+            Some(_) => Some(merge::look_up(&self.shared, &app_id, None).await?.dirs),
+            None => None,
+        };
         let (shared, held) = (self.shared.clone(), application.share.decoded.clone());
         let inline = exec_ids.len() <= MAX_INLINE_EXECUTORS;
         let list = move || {
-            let executors = exec_ids.iter().map(|id| shared.registry.executor(&app_id, id));
+            let executors = exec_ids.iter().map(|id| match &merge_dirs {
+                Some(dirs) if id == MERGER_ID => Ok(dirs.clone()),
+                _ => shared.registry.executor(&app_id, id),
+            });
             let executors = executors.collect::<Result<Vec<_>, _>>()?;
             let dirs = || executors.iter().flat_map(|executor| &executor.dirs);
 
@@ -174,11 +201,30 @@ impl BlockHandler {
         if inline { list() } else { application.share.lists.run(list).await }
     }
 
-    /// Uploads and merged-meta requests belong to push-based shuffle. Only the gate's refusal of
-    /// the client comes before saying so.
-    fn refuse_push(&self, peer: &TransportClient, at_gate: Option<RequestError>) -> HandlerError {
-        let unauthorized =
-            at_gate.filter(|error| matches!(error, RequestError::NotAuthorized { .. }));
-        self.shared.refusals.note(peer, unauthorized.unwrap_or(RequestError::Push).into())
+    async fn push(
+        &self,
+        peer: &TransportClient,
+        header: Bytes,
+        mut body: Body,
+    ) -> Result<Bytes, RequestError> {
+        let answer = match self.shared.gate.admit(peer, header).await {
+            Err(error @ RequestError::NotAuthorized { .. }) => return Err(error),
+            _ if !self.shared.conf.push.enabled => return Err(RequestError::Push),
+            Ok(Admitted { application, request: Request::Push(header), .. }) => {
+                merge::receive(&self.shared, &application, &header, &mut body).await
+            }
+            Ok(_) => Err(unexpected("an upload must be a PushBlockStream")),
+            Err(error) => Err(error),
+        };
+        // A failure before the body's end would close the connection, on which its executor also
+        // fetches. A return code does not, and the transport throws the rest away.
+        if answer.is_err() || body.len() <= self.shared.merging.max_block_len() {
+            while let Ok(Some(_)) = body.next_piece().await {}
+        }
+        Ok(answer?.to_bytes())
     }
+}
+
+fn unexpected(what: &str) -> RequestError {
+    RequestError::Invalid(format!("Unexpected message: {what}"))
 }

@@ -5,7 +5,7 @@
 //! | `Offer`, with the listening sockets | checks it and its own settings, then `Accept` |
 //! | holds changes back, closes the store | |
 //! | `Keys`, with the admin socket and the lock; `State`…; `EndOfState` | loads it, then `Ready` |
-//! | `Yours`, and forwards from then on | opens the store, and starts to accept |
+//! | stops merging; `Yours`, and forwards from then on | opens the store, and starts to accept |
 //!
 //! The old service serves fetches throughout. The successor touches nothing until `Yours`, so if
 //! the exchange breaks off before that, the old service simply goes on.
@@ -23,6 +23,7 @@ use super::admin::channel::Channel;
 use super::admin::client::{AdminClient, is_absence};
 use super::admin::protocol::{Offer, Request, Step};
 use super::conf::ServiceConf;
+use super::merge;
 use super::shared::Shared;
 use super::state::{ApplicationState, State};
 use super::store::{AdminSocket, FORMAT_VERSION, Home};
@@ -56,6 +57,7 @@ async fn hand_over(channel: &mut Channel, shared: &Shared) -> io::Result<()> {
     };
     if let Err(error) = send_state(channel, shared).await {
         shared.tenure.set_ended(false);
+        merge::resume(shared);
         shared.keeper.resume();
         return Err(error);
     }
@@ -102,6 +104,7 @@ async fn send_state(channel: &mut Channel, shared: &Shared) -> io::Result<()> {
     }
     send(channel, Step::EndOfState).await?;
     let Step::Ready = receive(channel, STEP_TIMEOUT).await? else { return Err(out_of_turn()) };
+    merge::fence(shared).await;
     // First, so that nothing is answered from here once the successor can change the state.
     shared.tenure.set_ended(true);
     send(channel, Step::Yours).await

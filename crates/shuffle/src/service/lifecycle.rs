@@ -25,7 +25,7 @@ use super::handover::Taking;
 use super::shared::Shared;
 use super::store::{AdminSocket, Home};
 use super::tenure::Replaced;
-use super::{admin, http, operations, upkeep};
+use super::{admin, http, merge, operations, upkeep};
 
 /// How long a connection of a replaced service must be quiet before it is closed.
 const QUIET: Duration = Duration::from_secs(1);
@@ -227,6 +227,7 @@ impl ShuffleService {
         self.shared().tenure.close();
         self.listening.shutdown().await;
         self.upkeep.shutdown().await;
+        merge::fence(self.shared()).await;
         self.shared().keeper.stop();
         let _ = timeout(CLOSE_TIMEOUT, self.shared().keeper.ended()).await;
     }
@@ -251,6 +252,7 @@ impl ShuffleService {
         self.listening.spawn(admin::server::serve(sockets, shared.clone()));
         self.upkeep.spawn(upkeep::tend_disks(shared.clone()));
         self.upkeep.spawn(upkeep::expire_executors(shared.clone()));
+        self.upkeep.spawn(merge::tend(shared.clone()));
         self.upkeep.spawn(upkeep::watch_store(shared));
         Ok(())
     }
@@ -272,6 +274,7 @@ impl Drop for ShuffleService {
         let shared = self.shared();
         *shared.listeners.lock() = Default::default();
         shared.tenure.close();
+        shared.registry.applications().iter().for_each(|app| app.merger.lock().fence());
         shared.keeper.stop();
     }
 }

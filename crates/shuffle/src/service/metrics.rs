@@ -15,6 +15,7 @@ use prometheus_client::registry::Registry;
 
 use super::disk::DiskMetrics;
 use super::fetch_log::ReasonCounters;
+use super::merge::MergeMetrics;
 use super::series::{add, label_value, timer, timers};
 
 /// Applications beyond this many share the series whose `app` is empty.
@@ -43,6 +44,7 @@ pub(super) struct Metrics {
     pub(super) slow_fetches: Counter,
     pub(super) disk_reads: Counter,
     pub(super) disks: DiskMetrics,
+    pub(super) merges: MergeMetrics,
     evicted_connections: Counter,
     connections: Counter,
     refused_connections: Counter,
@@ -115,6 +117,7 @@ impl Metrics {
             failed_requests: add(all, "failed_requests", "RPCs that were refused or failed"),
             disk_reads: add(all, "disk_reads", "Reads that had to wait for a disk"),
             disks: DiskMetrics::register(all),
+            merges: MergeMetrics::register(all),
             fetch_failures: add(all, "fetch_failures", "Chunks that could not be read, by reason"),
             slow_fetches: add(all, "slow_fetches", "Fetches that took longer than the threshold"),
             evicted_connections: add(

@@ -8,7 +8,8 @@
 //!
 //! `gate` authorizes, charges and decodes. `registry` holds each `application`, with its executors,
 //! its secrets and its `share`. `operations` are the changes to it, which `store` writes to disk and
-//! `handover` passes to a successor. `lifecycle` starts and stops all of this.
+//! `handover` passes to a successor. `merge` is push-based shuffle. `lifecycle` starts and stops
+//! all of this.
 
 mod accept;
 mod admin;
@@ -25,6 +26,7 @@ mod handler;
 mod handover;
 mod http;
 mod lifecycle;
+mod merge;
 mod metrics;
 mod operations;
 #[cfg(target_os = "linux")]
@@ -56,5 +58,6 @@ pub use self::conf::ServiceConf;
 pub use self::error::StateError;
 pub use self::handler::BlockHandler;
 pub use self::lifecycle::{ShuffleService, Successor};
+pub use self::merge::PushConf;
 pub use self::store::StoredState;
 pub use self::tenure::Replaced;

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 
 use super::admin::protocol::{Ended, Executors, Registration, Request, SecretChange, Verdict};
 use super::application::Application;
-use super::directories;
 use super::error::RequestError;
 use super::executor::Executor;
 use super::gate::check_id;
 use super::removal::Protected;
 use super::shared::Shared;
+use super::{directories, merge};
 
 /// The least time between two warnings of a refused registration.
 const WARNING_INTERVAL: Duration = Duration::from_secs(5);
@@ -57,9 +57,15 @@ async fn register_here(
     for dir in local_dirs {
         dirs.push(directories::admit(shared, &application, app_id, dir).await?);
     }
+    let merges = merge::admit_dirs(shared, &application, registration).await?;
     let executor = Arc::new(Executor::new(exec_id, dirs, *sub_dirs, shuffle_manager));
     let Some(held) = shared.tenure.hold().await? else { return Ok(false) };
     shared.registry.register(app_id, executor)?;
+    if let Some((merges, application)) = merges.zip(shared.registry.application(app_id)) {
+        application.merger.lock().register(&merges);
+        shared.registry.note_merges(&application);
+        merge::drive(shared, &application);
+    }
     drop(held);
     shared.keeper.stored().await;
     Ok(true)
@@ -85,7 +91,7 @@ pub(super) async fn set_secret(
 }
 
 pub(super) async fn end(
-    shared: &Shared,
+    shared: &Arc<Shared>,
     app_id: String,
     delete_files: bool,
 ) -> Result<Option<Ended>, RequestError> {
@@ -98,6 +104,7 @@ pub(super) async fn end(
     tracing::info!(?app_id, executors = ended.executors, "ended an application");
     shared.keeper.stored().await;
     if delete_files {
+        merge::delete_files(shared, &application).await;
         delete_dirs(shared, application, &mut ended).await;
     }
     Ok(Some(ended))
@@ -129,7 +136,7 @@ async fn delete_dirs(shared: &Shared, application: Arc<Application>, ended: &mut
 pub(super) async fn expire(shared: &Shared, grace: Duration, now: Instant) -> usize {
     let mut expired = 0;
     for application in shared.registry.applications() {
-        for executor in application.executors() {
+        for executor in application.holders_of_files() {
             let mut all_missing = true;
             for dir in &executor.dirs {
                 all_missing =

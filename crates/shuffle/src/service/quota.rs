@@ -37,9 +37,8 @@ impl Quota {
         if size > limit / 2 {
             return Err(RequestError::TooLarge { what, size, limit: limit / 2, setting });
         }
-        let charge = Charge { size, accounts: [self.held.clone(), application.clone()] };
-        let add = |held: &Held| held.0.fetch_add(size, Ordering::Relaxed) + size;
-        let [total, own] = charge.accounts.each_ref().map(add);
+        let charge = self.overdraw(application, size);
+        let [total, own] = charge.accounts.each_ref().map(|held| held.0.load(Ordering::Relaxed));
         if own > limit.saturating_sub(total) {
             return Err(RequestError::Overloaded(format!(
                 "with {what} of {size} bytes, {total} would be held, {own} of them by this \
@@ -49,8 +48,24 @@ impl Quota {
         Ok(charge)
     }
 
+    /// For what cannot be refused.
+    pub(super) fn overdraw(&self, application: &Held, size: u64) -> Charge {
+        let accounts = [self.held.clone(), application.clone()];
+        for held in &accounts {
+            held.0.fetch_add(size, Ordering::Relaxed);
+        }
+        Charge { size, accounts }
+    }
+
     pub(super) fn held(&self) -> u64 {
         self.held.0.load(Ordering::Relaxed)
+    }
+}
+
+impl Charge {
+    /// Adds another of the same quota and application.
+    pub(super) fn absorb(&mut self, mut other: Self) {
+        self.size += std::mem::take(&mut other.size);
     }
 }
 

@@ -11,6 +11,7 @@ use super::application::{Application, ApplicationSummary};
 use super::conf::MAX_REGISTRY_SIZE;
 use super::error::RequestError;
 use super::executor::Executor;
+use super::merge::{MergeState, Resources};
 use super::metrics::Metrics;
 use super::share::Shares;
 use super::state::{AllSecrets, Batch, Change, HeldSecret, Secrets, SharedSecrets, State};
@@ -27,6 +28,7 @@ pub(super) struct Registry {
     /// Stands in for all applications that are not known, which so have one share between them.
     strangers: Arc<Application>,
     shares: Shares,
+    merging: Arc<Resources>,
     metrics: Arc<Metrics>,
     max_size: u64,
 }
@@ -58,10 +60,16 @@ pub(super) struct Due {
 }
 
 impl Registry {
-    pub(super) fn new(max_size: u64, shares: Shares, metrics: Arc<Metrics>) -> Self {
-        let strangers = Arc::new(Application::new("".into(), shares.share(), metrics.add_app("")));
+    pub(super) fn new(
+        max_size: u64,
+        shares: Shares,
+        merging: Arc<Resources>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let (share, series) = (shares.share(), metrics.add_app(""));
+        let strangers = Arc::new(Application::new("".into(), share, series, merging.clone()));
         let (applications, shared_secrets, ledger) = Default::default();
-        Self { applications, shared_secrets, ledger, strangers, shares, metrics, max_size }
+        Self { applications, shared_secrets, ledger, strangers, shares, merging, metrics, max_size }
     }
 
     pub(super) fn application(&self, app_id: &str) -> Option<Arc<Application>> {
@@ -142,17 +150,34 @@ impl Registry {
         Ok(())
     }
 
-    /// Drops a registration, unless another has taken its place. It says whether it did.
+    /// Notes for the store what an application's merger has changed.
+    pub(super) fn note_merges(&self, app: &Application) {
+        let ledger = &mut *self.ledger.lock();
+        let changes = app.merger.lock().take_changes();
+        if self.application(&app.id).is_some_and(|current| std::ptr::eq(&*current, app)) {
+            changes.into_iter().for_each(|change| ledger.note(change));
+        }
+    }
+
+    /// Drops a registration or merge directories, unless others have taken their place. It says
+    /// whether it did.
     pub(super) fn unregister(&self, app_id: &str, executor: &Executor) -> bool {
         let ledger = &mut *self.ledger.lock();
         let Some(app) = self.application(app_id) else { return false };
-        if app.executor(&executor.id).is_none_or(|current| current.serial != executor.serial) {
-            return false;
+        let is_it = |current: Arc<Executor>| current.serial == executor.serial;
+        if app.executor(&executor.id).is_some_and(is_it) {
+            app.record.write().executors.remove(&executor.id);
+            ledger.size -= executor.size();
+            ledger.note(Change::DropExecutor(app.id.clone(), executor.id.clone()));
+        } else {
+            let mut merger = app.merger.lock();
+            if !merger.dirs().is_some_and(is_it) {
+                return false;
+            }
+            merger.end();
+            merger.take_changes().into_iter().for_each(|change| ledger.note(change));
         }
-        app.record.write().executors.remove(&executor.id);
-        ledger.size -= executor.size();
-        ledger.note(Change::DropExecutor(app.id.clone(), executor.id.clone()));
-        if app.record.read().executors.is_empty() && !app.has_secret() {
+        if app.is_empty() {
             self.remove(ledger, &app);
         }
         true
@@ -203,6 +228,7 @@ impl Registry {
         drop(shared_secrets);
         for (app_id, state) in state.applications {
             let app = self.application(&app_id).unwrap_or_else(|| self.add(ledger, app_id));
+            state.merges.into_iter().for_each(|merges| app.merger.lock().restore(merges));
             let record = &mut *app.record.write();
             record.attempt = record.attempt.max(state.attempt);
             if record.secrets.is_none() {
@@ -231,6 +257,13 @@ impl Registry {
             ledger.size -= executors.remove(exec_id).map_or(0, |earlier| earlier.size());
             executors.extend(current.map(|current| (current.id.clone(), current)));
         }
+    }
+
+    /// The same for some of what an application has merged.
+    pub(super) fn mirror_merges(&self, app_id: &str, current: MergeState) {
+        let ledger = &mut *self.ledger.lock();
+        let app = self.application(app_id).unwrap_or_else(|| self.add(ledger, app_id.into()));
+        app.merger.lock().mirror(current);
     }
 
     pub(super) fn state(&self) -> State {
@@ -292,13 +325,15 @@ impl Registry {
 
     fn add(&self, ledger: &mut Ledger, id: Arc<str>) -> Arc<Application> {
         ledger.size += Application::base_size(&id);
-        let app = Application::new(id.clone(), self.shares.share(), self.metrics.add_app(&id));
+        let (share, series) = (self.shares.share(), self.metrics.add_app(&id));
+        let app = Application::new(id.clone(), share, series, self.merging.clone());
         self.applications.write().entry(id).insert_entry(Arc::new(app)).get().clone()
     }
 
     fn remove(&self, ledger: &mut Ledger, app: &Application) {
         self.applications.write().remove(&app.id);
         self.metrics.remove_app(&app.id);
+        app.merger.lock().end();
         let executors: u64 = app.executors().iter().map(|executor| executor.size()).sum();
         ledger.size -= Application::base_size(&app.id) + executors;
         ledger.note(Change::DropApplication(app.id.clone()));

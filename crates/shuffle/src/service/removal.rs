@@ -38,7 +38,8 @@ impl Protected {
         let mut verdicts: BTreeMap<PathBuf, _> =
             dirs.map(|dir| (dir.path().into(), self.reason_in_layout(dir.path()))).collect();
 
-        let others: Vec<_> = self.applications.iter().map(|app| (app, app.executors())).collect();
+        let others: Vec<_> =
+            self.applications.iter().map(|app| (app, app.holders_of_files())).collect();
         // Their directories, and every folder that holds one of those.
         let (mut theirs, mut holders) = (HashMap::new(), HashMap::new());
         for (app, executors) in &others {

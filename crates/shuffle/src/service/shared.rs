@@ -17,6 +17,7 @@ use super::disk::Disk;
 use super::error::RequestError;
 use super::fetch_log::FetchLog;
 use super::gate::Gate;
+use super::merge::Resources;
 use super::metrics::Metrics;
 use super::quota::Quota;
 use super::refusals::RefusalLog;
@@ -40,6 +41,7 @@ pub(super) struct Shared {
     pub(super) keeper: Keeper,
     pub(super) tenure: Tenure,
     pub(super) disk: Arc<Disk>,
+    pub(super) merging: Arc<Resources>,
     pub(super) fetch_log: FetchLog,
     pub(super) refusals: RefusalLog,
     pub(super) started: Instant,
@@ -66,7 +68,10 @@ impl Shared {
     pub(super) fn new(conf: ServiceConf, transport: &TransportConf, state_dir: PathBuf) -> Self {
         let metrics = Arc::new(Metrics::new());
         let shares = Shares::new();
-        let registry = Arc::new(Registry::new(conf.max_registry_size, shares, metrics.clone()));
+        let merging = Arc::new(Resources::new(&conf.push, metrics.merges.clone()));
+        let registry =
+            Registry::new(conf.max_registry_size, shares, merging.clone(), metrics.clone());
+        let registry = Arc::new(registry);
         let (failures, slow) = (metrics.fetch_failures.clone(), metrics.slow_fetches.clone());
         Self {
             gate: Gate::new(&conf, registry.clone()),
@@ -88,6 +93,7 @@ impl Shared {
             conf,
             state_dir,
             registry,
+            merging,
             metrics,
         }
     }
@@ -115,6 +121,7 @@ impl Shared {
         metrics.cached_files.set(self.disk.cache_room.descriptors() as i64);
         metrics.cache_bytes.set(self.disk.cache_room.size() as i64);
         self.disk.update_gauges();
+        self.merging.update_gauges();
         let servers: Vec<_> = self.servers.lock().iter().map(TransportServer::stats).collect();
         metrics.copy_from(&servers);
         metrics.encode()

@@ -7,6 +7,7 @@ use emberwire_auth::{Accepted, Secret};
 use serde::{Deserialize, Serialize};
 
 use super::executor::Executor;
+use super::merge::{MergeState, ShuffleState};
 
 /// All of a service's state, or a part of it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,6 +23,7 @@ pub(super) struct ApplicationState {
     pub(super) secrets: Option<Secrets>,
     /// Of two with the same id, the later one counts.
     pub(super) executors: Vec<Arc<Executor>>,
+    pub(super) merges: Option<MergeState>,
 }
 
 /// The secrets that are valid, newest first: at most two. There are none after a restart, if they
@@ -55,10 +57,17 @@ pub(super) struct AllSecrets {
 /// One step from a state to the next, apart from the values of secrets.
 #[derive(Debug)]
 pub(super) enum Change {
-    PutApplication { app_id: Arc<str>, attempt: Option<i32>, has_secret: bool },
+    PutApplication {
+        app_id: Arc<str>,
+        attempt: Option<i32>,
+        has_secret: bool,
+    },
     DropApplication(Arc<str>),
     PutExecutor(Arc<str>, Arc<Executor>),
     DropExecutor(Arc<str>, Arc<str>),
+    /// In place of all that an application had merged.
+    PutMerges(Arc<str>, Option<MergeState>),
+    PutShuffle(Arc<str>, i32, ShuffleState),
 }
 
 /// What brings a store up to date.
@@ -79,6 +88,7 @@ impl State {
             app.attempt = app.attempt.max(newer.attempt);
             app.secrets = newer.secrets.or(app.secrets.take());
             app.executors.extend(newer.executors);
+            app.merges = MergeState::join(app.merges.take(), newer.merges);
         }
     }
 

@@ -85,7 +85,7 @@ async fn look_at_disks(
     // However many applications there are, a root's fetches compete with one step of counting.
     let mut turns = BTreeMap::<PathBuf, Arc<Mutex<()>>>::new();
     for (index, application) in applications.iter().enumerate() {
-        let executors = application.executors();
+        let executors = application.holders_of_files();
         let dirs = || executors.iter().flat_map(|executor| &executor.dirs);
         let status = &mut statuses[index];
         status.has_directories = Some(false);

@@ -14,6 +14,7 @@ use super::disk::{Block, Lane, Progress, Shuffle, Step};
 use super::error::RequestError;
 use super::executor::Executor;
 use super::fetch_log::{Fetcher, Reason};
+use super::merge;
 use super::quota::Charge;
 use super::shared::Shared;
 use crate::BlockId;
@@ -147,7 +148,8 @@ impl Chunk {
     fn block(&self) -> Block<'_> {
         let Source { stream, executor, lanes } = &*self.source;
         let (disk, shuffle) = (&*stream.shared.disk, stream.shuffle.as_deref());
-        Block { disk, executor, lanes, id: self.id, shuffle }
+        let app_id = &stream.fetcher.app_id;
+        Block { disk, app_id, executor, lanes, id: self.id, shuffle }
     }
 
     /// Has `step` taken on its device.
@@ -212,9 +214,14 @@ pub(super) struct Chunks {
 
 impl Chunks {
     /// The executor is looked up for each chunk, since it may have ended or registered anew.
-    fn source(&mut self) -> Result<Arc<Source>, RequestError> {
+    fn source(&mut self, id: BlockId) -> Result<Arc<Source>, RequestError> {
         let Stream { shared, application, fetcher, .. } = &*self.stream;
-        let executor = shared.registry.executor(&fetcher.app_id, &fetcher.exec_id)?;
+        let executor = match id {
+            BlockId::ShuffleChunk { shuffle_id, shuffle_merge_id, reduce_id, .. } => {
+                merge::readable(shared, &fetcher.app_id, shuffle_id, shuffle_merge_id, reduce_id)?
+            }
+            _ => shared.registry.executor(&fetcher.app_id, &fetcher.exec_id)?,
+        };
         self.source.take_if(|source| source.executor.serial != executor.serial);
         let source = self.source.get_or_insert_with(|| {
             let lanes =
@@ -231,7 +238,7 @@ impl Iterator for Chunks {
     fn next(&mut self) -> Option<Payload> {
         let (id, index) = (self.blocks.next()?, self.taken);
         self.taken += 1;
-        Some(match self.source() {
+        Some(match self.source(id) {
             Ok(source) => Chunk { source, id, index }.queue(Step::default()),
             Err(error) => failure(self.stream.fail(id, index, error)),
         })

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 
 use super::report::Look;
 use crate::service::executor::Executor;
+use crate::service::merge::MergeId;
 use crate::service::state::{HeldSecret, State};
 use crate::service::store::FileId;
 
@@ -43,6 +44,13 @@ pub(in crate::service) enum Request {
     Register(Registration),
     /// The `Executors` of these ids, for a replaced service.
     LookUp { app_id: String, exec_ids: Vec<String> },
+    /// For a replaced service: a `MergeState` with at most this shuffle. Like the next two, the
+    /// reply is itself a result, whose error is for the client.
+    LookUpMerges { app_id: String, shuffle_id: Option<i32> },
+    /// The encoded `MergeStatuses`.
+    FinalizeMerge { app_id: String, merge: MergeId },
+    /// Null.
+    RemoveMerge { app_id: String, merge: MergeId },
     /// An `Offer`, which starts the exchange that `handover` describes.
     HandOver,
 }

@@ -16,7 +16,7 @@ use super::protocol::{MAX_REQUEST_SIZE, Request, VERSION, Verdict};
 use crate::service::error::RequestError;
 use crate::service::shared::Shared;
 use crate::service::store::AdminSocket;
-use crate::service::{accept, handover, operations, status};
+use crate::service::{accept, handover, merge, operations, status};
 
 /// For the request to arrive, and for the reply to be taken.
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -103,7 +103,20 @@ async fn perform(request: Request, shared: &Arc<Shared>) -> Result<Value, Reques
             let executor = |exec_id: &String| shared.registry.executor(&app_id, exec_id).ok();
             json(Vec::from_iter(exec_ids.iter().map(executor)))
         }
+        Request::LookUpMerges { app_id, shuffle_id } => {
+            for_client(merge::look_up(shared, &app_id, shuffle_id).await)
+        }
+        Request::FinalizeMerge { app_id, merge } => {
+            for_client(merge::finalize(shared, &app_id, merge).await.map(Vec::from))
+        }
+        Request::RemoveMerge { app_id, merge } => {
+            for_client(merge::remove(shared, &app_id, merge).await)
+        }
     })
+}
+
+fn for_client(outcome: Result<impl Serialize, RequestError>) -> Value {
+    json(outcome.map_err(|error| error.to_string()))
 }
 
 fn json(reply: impl Serialize) -> Value {

@@ -5,21 +5,25 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use emberwire_blocks::layout;
 use emberwire_buffer::ManagedBuffer;
 use emberwire_transport::DiskThread;
 
 use super::cache::{FileKey, MapKey};
 use super::files::Disk;
 use super::lane::Lane;
+use super::merged_file;
 use super::open_file::{OpenFile, Stamp};
 use super::read_ahead::Shuffle;
 use crate::BlockId;
 use crate::service::error::RequestError;
 use crate::service::executor::Executor;
 
-/// One block of one executor.
+/// One block of one executor, or one merged chunk.
 pub(in crate::service) struct Block<'a> {
     pub(in crate::service) disk: &'a Disk,
+    pub(in crate::service) app_id: &'a str,
+    /// For a merged chunk, the merge directories.
     pub(in crate::service) executor: &'a Executor,
     /// One for each of the executor's directories.
     pub(in crate::service) lanes: &'a [Arc<Lane>],
@@ -39,6 +43,8 @@ struct Located {
     at: SystemTime,
     /// The data file, as it was before the index was read.
     data: Option<Stamp>,
+    /// The size that the data file must have, if it is a merged one.
+    merged_len: u64,
 }
 
 pub(in crate::service) enum Progress {
@@ -55,7 +61,7 @@ impl<'a> Block<'a> {
             return Ok(first);
         }
         let name = match (self.partitions(), step.range()) {
-            (None, _) => self.id.to_string(),
+            (None, _) => self.file_name(step),
             (Some((map, _)), None) => FileKey::Index(map).name(),
             (Some((map, _)), Some(_)) => FileKey::Data(map).name(),
         };
@@ -70,9 +76,12 @@ impl<'a> Block<'a> {
         thread: &DiskThread,
     ) -> Result<Progress, RequestError> {
         let Some((map, partitions)) = self.partitions() else {
-            // A cached partition of an RDD is a whole file.
-            let file = open(self.disk, self.executor, lane, &self.id.to_string())?;
-            return Ok(Progress::Done(file.whole().load()?));
+            let file = open(self.disk, self.executor, lane, &self.file_name(&step))?;
+            return match self.id {
+                BlockId::ShuffleChunk { chunk_id, .. } => take_merged(step, &file, chunk_id.into()),
+                // A cached partition of an RDD is a whole file.
+                _ => Ok(Progress::Done(file.whole().load()?)),
+            };
         };
         let Some((range, located)) = step.range().zip(step.0.as_deref()) else {
             let at = SystemTime::now();
@@ -82,13 +91,14 @@ impl<'a> Block<'a> {
                 return Ok(Progress::Done(Bytes::new().into()));
             }
             let data = step.0.and_then(|located| located.data);
-            return Ok(Progress::Next(Step(Some(Located { range: Some(range), at, data }.into()))));
+            let located = Located { range: Some(range), at, data, merged_len: 0 };
+            return Ok(Progress::Next(Step(Some(located.into()))));
         };
 
         let data = self.cached(FileKey::Data(map), lane)?;
         // If the map output was rewritten since its index was read, the range is of the old one.
         if !data.stamp().is_settled(located.at) && located.data.as_ref() != Some(data.stamp()) {
-            let again = Located { range: None, at: located.at, data: Some(data.stamp().clone()) };
+            let again = Located { range: None, data: Some(data.stamp().clone()), ..*located };
             return Ok(Progress::Next(Step(Some(again.into()))));
         }
         let block = data.slice(range.clone())?;
@@ -116,7 +126,16 @@ impl<'a> Block<'a> {
         Ok(lane.volume.cache.offer(key, file))
     }
 
-    /// The map output and the partitions that the block is made of; `None` if it is a file.
+    /// The file that a step reads, for a block that is not of a map output.
+    fn file_name(&self, step: &Step) -> String {
+        let BlockId::ShuffleChunk { shuffle_id, shuffle_merge_id, reduce_id, .. } = self.id else {
+            return self.id.to_string();
+        };
+        let extension = if step.0.is_none() { "index" } else { "data" };
+        layout::merged_file(self.app_id, shuffle_id, shuffle_merge_id, reduce_id, extension)
+    }
+
+    /// The map output and the partitions that the block is made of, if it is of one.
     fn partitions(&self) -> Option<(MapKey, Range<i64>)> {
         let map =
             |shuffle_id, map_id| MapKey { executor: self.executor.serial, shuffle_id, map_id };
@@ -136,6 +155,18 @@ impl Step {
     fn range(&self) -> Option<Range<u64>> {
         self.0.as_ref()?.range.clone()
     }
+}
+
+/// Takes a step for a merged chunk. Chunks are large and read once, so their files are not cached.
+fn take_merged(step: Step, file: &OpenFile, chunk: i64) -> Result<Progress, RequestError> {
+    if let Some((range, located)) = step.range().zip(step.0) {
+        merged_file::check_len(file, located.merged_len)?;
+        return Ok(Progress::Done(file.slice(range)?.load()?));
+    }
+    let (_, merged_len) = merged_file::extent(file)?;
+    let range = Some(file.locate(chunk..chunk + 1)?);
+    let located = Located { range, at: SystemTime::now(), data: None, merged_len };
+    Ok(Progress::Next(Step(Some(located.into()))))
 }
 
 /// Opens one of an executor's files, on a thread of its lane.

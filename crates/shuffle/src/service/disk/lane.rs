@@ -90,6 +90,15 @@ impl Lane {
         run_unless_hung(&self.queues.chores, work).await
     }
 
+    /// Writes merged files, on the thread for chores. Unlike a chore, this waits for a disk that
+    /// hangs.
+    pub(in crate::service) async fn write(
+        &self,
+        work: impl FnOnce(&DiskThread) + Send + 'static,
+    ) -> Result<(), RequestError> {
+        Ok(self.queues.chores.run(work).await?)
+    }
+
     /// Waits until the application may read another window ahead, and reads it.
     pub(super) fn with_window_slot(&self, read: impl FnOnce()) {
         let Queues { windows, window_done, .. } = &*self.queues;

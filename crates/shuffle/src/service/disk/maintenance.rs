@@ -108,18 +108,26 @@ struct Files<'a> {
 }
 
 impl Files<'_> {
-    /// Opens one of them, and reads it, on its device.
     async fn read<T: Send + 'static>(
         &self,
         extension: &str,
         read: impl FnOnce(OpenFile, &DiskThread) -> Result<T, RequestError> + Send + 'static,
     ) -> Result<T, RequestError> {
-        let name = self.map.file_name(extension);
-        let lane =
-            self.disk.lane(self.share, self.executor.dirs[self.executor.dir_index(&name)?].path());
-        let (disk, executor, here) = (self.disk.clone(), self.executor.clone(), lane.clone());
-        lane.run(move |thread| read(open(&disk, &executor, &here, &name)?, thread)).await?
+        read_file(self.disk, self.share, self.executor, self.map.file_name(extension), read).await
     }
+}
+
+/// Opens a file of an executor, and reads it, on its device.
+pub(super) async fn read_file<T: Send + 'static>(
+    disk: &Arc<Disk>,
+    share: &Share,
+    executor: &Arc<Executor>,
+    name: String,
+    read: impl FnOnce(OpenFile, &DiskThread) -> Result<T, RequestError> + Send + 'static,
+) -> Result<T, RequestError> {
+    let lane = disk.lane(share, executor.dirs[executor.dir_index(&name)?].path());
+    let (disk, executor, here) = (disk.clone(), executor.clone(), lane.clone());
+    lane.run(move |thread| read(open(&disk, &executor, &here, &name)?, thread)).await?
 }
 
 /// Shows that a long read is making progress.

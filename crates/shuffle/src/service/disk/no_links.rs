@@ -21,8 +21,8 @@ const ENTER: OFlags = OFlags::PATH;
 const ENTER: OFlags = OFlags::RDONLY;
 
 pub(super) fn open(path: &Path) -> io::Result<File> {
-    if let Some(opened) = open_at_once(path) {
-        return opened;
+    if let Some(opened) = open_at_once(path, READ) {
+        return opened.map(File::from);
     }
     let (Some(dir), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(Errno::ISDIR.into());
@@ -32,6 +32,9 @@ pub(super) fn open(path: &Path) -> io::Result<File> {
 
 pub(in crate::service) fn open_dir(path: &Path) -> io::Result<OwnedFd> {
     let flags = ENTER | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    if let Some(opened) = open_at_once(path, flags) {
+        return opened;
+    }
     let root = rustix::fs::openat(CWD, "/", flags, Mode::empty())?;
     let enter = |dir, name| rustix::fs::openat(dir, name, flags, Mode::empty());
     Ok(path.iter().skip(1).try_fold(root, enter)?)
@@ -39,16 +42,16 @@ pub(in crate::service) fn open_dir(path: &Path) -> io::Result<OwnedFd> {
 
 /// Has the kernel do it in one call. `None` if it cannot: before Linux 5.6, or in a sandbox.
 #[cfg(target_os = "linux")]
-fn open_at_once(path: &Path) -> Option<io::Result<File>> {
+fn open_at_once(path: &Path, flags: OFlags) -> Option<io::Result<OwnedFd>> {
     let resolve = rustix::fs::ResolveFlags::NO_SYMLINKS;
-    match rustix::fs::openat2(CWD, path, READ, Mode::empty(), resolve) {
+    match rustix::fs::openat2(CWD, path, flags, Mode::empty(), resolve) {
         Err(Errno::NOSYS | Errno::PERM) => None,
-        opened => Some(opened.map(File::from).map_err(Into::into)),
+        opened => Some(opened.map_err(Into::into)),
     }
 }
 
 #[cfg(not(target_os = "linux"))]
-fn open_at_once(_: &Path) -> Option<io::Result<File>> {
+fn open_at_once(_: &Path, _: OFlags) -> Option<io::Result<OwnedFd>> {
     None
 }
 

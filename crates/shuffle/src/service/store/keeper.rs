@@ -109,6 +109,17 @@ impl Keeper {
         false
     }
 
+    /// Like [`stored`](Self::stored), for a change that must not be acknowledged from memory. It
+    /// waits for a slow disk until `deadline`.
+    pub(in crate::service) async fn stored_by(&self, deadline: tokio::time::Instant) -> bool {
+        let (version, mut progress) =
+            (self.link.registry.version(), self.link.progress.subscribe());
+        self.wake();
+        let is_decided = |now: &Progress| now.stored >= version || now.failure.is_some();
+        let decided = timeout_at(deadline, progress.wait_for(is_decided)).await;
+        matches!(decided, Ok(Ok(now)) if now.stored >= version && now.failure.is_none())
+    }
+
     /// Why a crash would lose state, if it would.
     pub(in crate::service) fn trouble(&self) -> Option<String> {
         let progress = self.link.progress.borrow();

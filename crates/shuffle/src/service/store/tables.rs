@@ -3,7 +3,7 @@
 //! Format 1 has `format` and `executors`. Format 2 adds `applications` and `merges`, and leaves a
 //! resolved directory empty if it is the one that was registered.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -12,13 +12,16 @@ use std::{fs, io};
 
 use redb::backends::InMemoryBackend;
 use redb::{
-    Builder, Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition,
+    Builder, Database, ReadableDatabase, ReadableTable, StorageBackend, Table, TableDefinition,
     WriteTransaction,
 };
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::state_dir::{FileId, publish};
 use crate::service::error::StateError;
 use crate::service::executor::{Executor, LocalDir};
+use crate::service::merge::MergeState;
 use crate::service::state::{ApplicationState, Change, Secrets, State};
 
 pub(super) const FILE_NAME: &str = "registry.redb";
@@ -30,8 +33,10 @@ const FORMAT: TableDefinition<&str, u32> = TableDefinition::new("format");
 const APPLICATIONS: TableDefinition<&str, (Option<i32>, bool)> =
     TableDefinition::new("applications");
 const EXECUTORS: TableDefinition<Key, Row<'static>> = TableDefinition::new("executors");
-/// Reserved for merged shuffles, by application and shuffle. Rows go with their application.
+/// Each shuffle's `ShuffleState`, by application and shuffle, in JSON.
 const MERGES: TableDefinition<(&str, i32), &[u8]> = TableDefinition::new("merges");
+/// In place of a shuffle: the row with the application's attempt and merge directories.
+const MERGE_DIRS: i32 = -1;
 
 /// The application and the executor.
 type Key = (&'static str, &'static str);
@@ -85,7 +90,7 @@ impl Tables {
                 let (app_id, row) = entry?;
                 let (attempt, has_secret) = row.value();
                 let secrets = has_secret.then(Secrets::default);
-                let app = ApplicationState { attempt, secrets, executors: Vec::new() };
+                let app = ApplicationState { attempt, secrets, ..ApplicationState::default() };
                 state.applications.insert(app_id.value().into(), app);
             }
             for entry in transaction.open_table(EXECUTORS)?.iter()? {
@@ -96,6 +101,17 @@ impl Tables {
                     None => state.applications.entry(app_id.into()).or_default(),
                 };
                 app.executors.push(Arc::new(from_row(exec_id, row.value())));
+            }
+            for entry in transaction.open_table(MERGES)?.iter()? {
+                let (key, row) = entry?;
+                let (app_id, shuffle_id) = key.value();
+                let Some(app) = state.applications.get_mut(app_id) else { continue };
+                if shuffle_id == MERGE_DIRS {
+                    let (attempt, dirs) = from_json(row.value())?;
+                    app.merges = Some(MergeState { attempt, dirs, shuffles: BTreeMap::new() });
+                } else if let Some(merges) = &mut app.merges {
+                    merges.shuffles.insert(shuffle_id, from_json(row.value())?);
+                }
             }
             Ok::<_, redb::Error>(state)
         };
@@ -110,6 +126,7 @@ impl Tables {
         self.write(|transaction| {
             let mut applications = transaction.open_table(APPLICATIONS)?;
             let mut executors = transaction.open_table(EXECUTORS)?;
+            let mut merges = transaction.open_table(MERGES)?;
             for change in changes {
                 match change {
                     Change::PutApplication { app_id, attempt, has_secret } => {
@@ -119,14 +136,19 @@ impl Tables {
                         let (first, next) = (&**app_id, &*format!("{app_id}\0"));
                         applications.remove(first)?;
                         executors.retain_in((first, "")..(next, ""), |_, _| false)?;
-                        let shuffles = (first, i32::MIN)..=(first, i32::MAX);
-                        transaction.open_table(MERGES)?.retain_in(shuffles, |_, _| false)?;
+                        put_merges(&mut merges, app_id, None)?;
                     }
                     Change::PutExecutor(app_id, executor) => {
                         executors.insert((&**app_id, &*executor.id), to_row(executor, false))?;
                     }
                     Change::DropExecutor(app_id, exec_id) => {
                         executors.remove((&**app_id, &**exec_id))?;
+                    }
+                    Change::PutMerges(app_id, state) => {
+                        put_merges(&mut merges, app_id, state.as_ref())?;
+                    }
+                    Change::PutShuffle(app_id, shuffle_id, state) => {
+                        merges.insert((&**app_id, *shuffle_id), &*to_json(state))?;
                     }
                 }
             }
@@ -143,6 +165,9 @@ impl Tables {
             if old.as_ref().map(row) != Some(row(app)) {
                 let (app_id, (attempt, has_secret)) = (app_id.clone(), row(app));
                 changes.push(Change::PutApplication { app_id, attempt, has_secret });
+            }
+            if old.as_ref().and_then(|old| old.merges.as_ref()) != app.merges.as_ref() {
+                changes.push(Change::PutMerges(app_id.clone(), app.merges.clone()));
             }
             let by_id = |executor: &Arc<Executor>| (executor.id.clone(), executor.clone());
             let mut old: HashMap<_, _> =
@@ -260,6 +285,31 @@ fn from_row(exec_id: &str, (spelled, resolved, sub_dirs, manager): Row<'_>) -> E
         LocalDir::new(spelled, OsStr::from_bytes(resolved).as_ref())
     });
     Executor::new(exec_id, dirs.collect(), sub_dirs, manager)
+}
+
+/// Replaces all rows of an application.
+fn put_merges(
+    table: &mut Table<'_, (&str, i32), &[u8]>,
+    app_id: &str,
+    state: Option<&MergeState>,
+) -> Result<(), redb::Error> {
+    table.retain_in((app_id, i32::MIN)..=(app_id, i32::MAX), |_, _| false)?;
+    if let Some(MergeState { attempt, dirs, shuffles }) = state {
+        table.insert((app_id, MERGE_DIRS), &*to_json(&(attempt, dirs)))?;
+        for (shuffle_id, shuffle) in shuffles.range(0..) {
+            table.insert((app_id, *shuffle_id), &*to_json(shuffle))?;
+        }
+    }
+    Ok(())
+}
+
+fn to_json(row: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(row).expect("plain data can be encoded")
+}
+
+fn from_json<T: DeserializeOwned>(row: &[u8]) -> Result<T, redb::Error> {
+    let damaged = |error| redb::Error::Corrupted(format!("a row of merges is unreadable: {error}"));
+    serde_json::from_slice(row).map_err(damaged)
 }
 
 fn explain<E: Into<redb::Error>>(path: &Path) -> impl Fn(E) -> StateError {

@@ -1,0 +1,36 @@
+//! What shows that a file of a merged partition is damaged.
+//!
+//! A reducer skips the maps that were reported as merged, whatever it then finds. So files that do
+//! not agree with each other must fail, and never pass for a shorter partition.
+
+use std::path::Path;
+
+use super::open_file::OpenFile;
+use crate::index::ENTRY_LEN;
+use crate::service::error::RequestError;
+
+/// How many chunks an index lists, and where the last one ends.
+pub(super) fn extent(index: &OpenFile) -> Result<(u64, u64), RequestError> {
+    let (path, size) = (index.whole().path(), index.whole().len());
+    if size < 2 * ENTRY_LEN {
+        let reason = format!("Merged shuffle index file {path:?} is empty");
+        return Err(RequestError::BadMerge(reason));
+    }
+    let chunks = size / ENTRY_LEN - 1;
+    match index.locate(0..chunks.cast_signed())? {
+        whole if whole.start == 0 => Ok((chunks, whole.end)),
+        _ => Err(damaged(path, "does not start at 0".into())),
+    }
+}
+
+/// Checks that a data file ends where its index says.
+pub(super) fn check_len(data: &OpenFile, len: u64) -> Result<(), RequestError> {
+    match data.whole().len() {
+        found if found == len => Ok(()),
+        found => Err(damaged(data.whole().path(), format!("has {found} bytes, and not {len}"))),
+    }
+}
+
+pub(super) fn damaged(path: &Path, fault: String) -> RequestError {
+    RequestError::BadMerge(format!("the merged file {path:?} {fault}, so its partition is damaged"))
+}

@@ -1,0 +1,129 @@
+//! Work for a disk thread: a few steps in one merge directory.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytes::Bytes;
+
+use super::budget::Room;
+use super::names::FileName;
+use super::queue::{Key, QueueId};
+
+/// What merging needs of a file system.
+pub(super) trait Files {
+    /// Appends to a file that must be as `file` says, or makes one that must not exist yet.
+    fn append(
+        &self,
+        path: &Path,
+        file: Option<Written>,
+        content: &[Bytes],
+        sync: bool,
+    ) -> io::Result<Written>;
+
+    /// Gives a file another name in its directory, in place of any file of that name.
+    fn rename(&self, path: &Path, name: &str) -> io::Result<()>;
+
+    fn list(&self, dir: &Path, each: &mut dyn FnMut(&str)) -> io::Result<()>;
+
+    fn remove(&self, path: &Path) -> io::Result<()>;
+}
+
+/// A file that has been written and closed, and what shows that it is still the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Written {
+    pub(super) inode: (u64, u64),
+    pub(super) len: u64,
+}
+
+/// It must be [finished](super::merger::Merger::finish), whether or not it has been run.
+#[derive(Debug)]
+pub(super) struct Job {
+    pub(super) queue: QueueId,
+    pub(super) dir: Arc<Path>,
+    pub(super) app_id: Arc<str>,
+    pub(super) steps: Vec<Step>,
+    /// Whether files are synced before they get their names.
+    pub(super) sync: bool,
+    /// Once this is set, no further step begins.
+    pub(super) fence: Arc<AtomicBool>,
+}
+
+#[derive(Debug)]
+pub(super) struct Step {
+    pub(super) path: PathBuf,
+    pub(super) action: Action,
+    /// `None` until it has been taken.
+    pub(super) outcome: Option<io::Result<()>>,
+}
+
+#[derive(Debug)]
+pub(super) enum Action {
+    Write(Write),
+    /// Finds the subdirectories.
+    ListDirs(Vec<PathBuf>),
+    /// Finds the application's files in one of them.
+    ListFiles(Vec<(PathBuf, FileName)>),
+    Remove,
+}
+
+#[derive(Debug)]
+pub(super) struct Write {
+    pub(super) key: Key,
+    /// Before the step, and after it.
+    pub(super) file: Option<Written>,
+    pub(super) content: Vec<Bytes>,
+    pub(super) rooms: Vec<Room>,
+    /// How much of the content is blocks.
+    pub(super) block_bytes: u64,
+    /// The name to give the file, if this finishes it.
+    pub(super) publish_as: Option<String>,
+}
+
+impl Job {
+    /// This waits for the disk.
+    pub(super) fn run(&mut self, files: &impl Files) {
+        for Step { path, action, outcome } in &mut self.steps {
+            if self.fence.load(Ordering::SeqCst) {
+                return;
+            }
+            *outcome = Some(match action {
+                Action::Write(write) => write.run(files, path, self.sync),
+                Action::ListDirs(found) => unless_gone(files.list(path, &mut |name| {
+                    let is_ours = name.bytes().all(|byte| byte.is_ascii_hexdigit());
+                    found.extend(is_ours.then(|| path.join(name)));
+                })),
+                Action::ListFiles(found) => unless_gone(files.list(path, &mut |name| {
+                    let parsed = FileName::parse(name, &self.app_id);
+                    found.extend(parsed.map(|parsed| (path.join(name), parsed)));
+                })),
+                Action::Remove => unless_gone(files.remove(path)),
+            });
+        }
+    }
+}
+
+impl Step {
+    pub(super) fn new(path: PathBuf, action: Action) -> Self {
+        Self { path, action, outcome: None }
+    }
+}
+
+impl Write {
+    fn run(&mut self, files: &impl Files, path: &Path, sync: bool) -> io::Result<()> {
+        let sync = sync && self.publish_as.is_some();
+        let written = files.append(path, self.file, &self.content, sync);
+        (self.content, self.rooms) = Default::default();
+        self.file = Some(written?);
+        self.publish_as.as_ref().map_or(Ok(()), |name| files.rename(path, name))
+    }
+}
+
+/// What is gone needs no deleting.
+fn unless_gone(outcome: io::Result<()>) -> io::Result<()> {
+    outcome.or_else(|error| match error.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Ok(()),
+        _ => Err(error),
+    })
+}

@@ -1,0 +1,111 @@
+//! One shuffle, at its highest merge id.
+
+use std::collections::BTreeMap;
+
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::oneshot;
+
+use super::names::FileName;
+use super::partition::{Partition, Stage};
+use super::resources::Resources;
+use super::state::ShuffleState;
+use crate::service::error::RequestError;
+use crate::service::quota::{Charge, Held};
+
+/// The memory of a shuffle, with its place in its application's table.
+const SHUFFLE_SIZE: u64 = 256;
+/// Memory for partitions is charged in steps of at least this.
+const STEP: u64 = 4 << 10;
+
+#[derive(Debug)]
+pub(super) struct Shuffle {
+    pub(super) state: ShuffleState,
+    /// From its first block in this process until a finalize has reported.
+    pub(super) merging: Option<Box<Merging>>,
+    _charge: Charge,
+}
+
+#[derive(Debug)]
+pub(super) struct Merging {
+    /// In the names of its unfinished files.
+    pub(super) mark: u64,
+    pub(super) partitions: BTreeMap<i32, Box<Partition>>,
+    /// How many partitions are being published.
+    pub(super) unsettled: usize,
+    /// Dropped when the last of them has been published or abandoned.
+    pub(super) settled: Option<oneshot::Sender<()>>,
+    pub(super) memory: Memory,
+    open_partitions: Gauge,
+}
+
+/// What the partitions of a shuffle have been charged.
+#[derive(Debug)]
+pub(super) struct Memory {
+    charge: Charge,
+    unused: u64,
+}
+
+impl Shuffle {
+    /// This is charged even if that exceeds the limit. Look first whether [one fits](Self::fits).
+    pub(super) fn new(state: ShuffleState, resources: &Resources, held: &Held) -> Self {
+        let charge = resources.memory.overdraw(held, SHUFFLE_SIZE + state.heap_size() as u64);
+        Self { state, merging: None, _charge: charge }
+    }
+
+    pub(super) fn fits(resources: &Resources, held: &Held) -> Result<(), RequestError> {
+        resources.memory.charge(held, SHUFFLE_SIZE).map(drop)
+    }
+
+    /// Whether a file of this shuffle is still of use.
+    pub(super) fn wants(&self, name: FileName) -> bool {
+        let Some(mark) = name.draft else {
+            return name.merge_id == self.state.merge_id && self.state.has(name.reduce_id);
+        };
+        let merging = self.merging.as_ref().filter(|merging| merging.mark == mark);
+        let partition = merging.and_then(|merging| merging.partitions.get(&name.reduce_id));
+        partition.is_some_and(|partition| partition.stage != Stage::Abandoned)
+    }
+}
+
+impl Merging {
+    pub(super) fn new(resources: &Resources, held: &Held) -> Self {
+        Self {
+            mark: resources.new_mark(),
+            partitions: BTreeMap::new(),
+            unsettled: 0,
+            settled: None,
+            memory: Memory { charge: resources.memory.overdraw(held, 0), unused: 0 },
+            open_partitions: resources.metrics.open_partitions.clone(),
+        }
+    }
+
+    pub(super) fn add(&mut self, reduce_id: i32, partition: Partition) {
+        self.partitions.insert(reduce_id, Box::new(partition));
+        self.open_partitions.inc();
+    }
+
+    /// Notes that a partition is no longer being published.
+    pub(super) fn settle_one(&mut self) {
+        self.unsettled -= 1;
+        self.settled.take_if(|_| self.unsettled == 0);
+    }
+}
+
+impl Drop for Merging {
+    fn drop(&mut self) {
+        self.open_partitions.dec_by(self.partitions.len() as i64);
+    }
+}
+
+impl Memory {
+    /// Says whether there was room for `size` more bytes.
+    pub(super) fn spend(&mut self, size: u64, resources: &Resources, held: &Held) -> bool {
+        if size > self.unused {
+            let Ok(more) = resources.memory.charge(held, size.max(STEP)) else { return false };
+            self.charge.absorb(more);
+            self.unused += size.max(STEP);
+        }
+        self.unused -= size;
+        true
+    }
+}
