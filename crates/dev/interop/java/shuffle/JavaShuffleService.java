@@ -1,20 +1,25 @@
+import java.io.File;
 import java.io.IOException;
 import java.io.PrintStream;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CountDownLatch;
 import org.apache.spark.network.shuffle.ExternalBlockHandler;
+import org.apache.spark.network.shuffle.MergedShuffleFileManager;
+import org.apache.spark.network.util.TransportConf;
 
 /**
  * Spark's shuffle handler behind the flags of {@code emberwire shuffle-service}. Unlike Spark's own
- * launcher, it can listen on loopback alone. It stores no registrations.
+ * launcher, it can listen on loopback alone. It stores no registrations. It merges pushed blocks if
+ * {@code spark.shuffle.push.server.mergedShuffleFileManagerImpl} says so, which Spark reads on YARN only.
  *
  * <pre>JavaShuffleService [--bind HOST:PORT] [--conf KEY=VALUE]...</pre>
  */
 final class JavaShuffleService {
   private JavaShuffleService() {}
 
-  public static void main(String[] args) throws IOException, InterruptedException {
+  public static void main(String[] args)
+      throws IOException, InterruptedException, ReflectiveOperationException {
     PrintStream out = System.out;
     System.setOut(System.err);
 
@@ -29,7 +34,12 @@ final class JavaShuffleService {
     }
 
     Settings settings = new Settings(pairs);
-    try (var listener = new Listener(settings, new ExternalBlockHandler(settings.conf(), null), bind)) {
+    TransportConf conf = settings.conf();
+    MergedShuffleFileManager merger = Class.forName(conf.mergedShuffleFileManagerImpl())
+        .asSubclass(MergedShuffleFileManager.class)
+        .getConstructor(TransportConf.class, File.class)
+        .newInstance(conf, null);
+    try (var listener = new Listener(settings, new ExternalBlockHandler(conf, null, merger), bind)) {
       out.println(listener.announcement());
       out.flush();
       new CountDownLatch(1).await();

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import push
 from checks import check, wait
 from cluster import EXECUTORS, Cluster
 from py4j.protocol import Py4JJavaError  # type: ignore[import-untyped]
@@ -164,4 +165,7 @@ SCENARIOS: dict[str, tuple[Scenario, dict[str, str]]] = {
         },
     ),
     "corrupt": (corrupt, {}),
+    "push": (push.push, push.SETTINGS),
+    "push-local": (push.push_local, push.SETTINGS),
+    "push-kill": (push.push_kill, push.SETTINGS),
 }

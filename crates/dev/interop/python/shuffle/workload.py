@@ -31,9 +31,9 @@ class Source:
 
 
 class Shuffle:
-    """Creating one runs its map stage."""
+    """Creating one runs its map stage, after `prepare` has seen its ShuffleDependency."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, prepare: Callable[[Any], None] = lambda _: None) -> None:
         self._cluster = cluster
         self._source = Source(cluster)
         self.rdd = self._source.rdd.partitionBy(REDUCES, int)
@@ -41,6 +41,7 @@ class Shuffle:
         while dependency.getClass().getSimpleName() != "ShuffleDependency":
             dependency = dependency.rdd().dependencies().head()
         self.id: int = dependency.shuffleId()
+        prepare(dependency)
 
         future = cluster.scala.submitMapStage(dependency)
         wait(future.isCompleted, "the map stage")

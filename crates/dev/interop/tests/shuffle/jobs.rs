@@ -4,10 +4,10 @@ use std::env;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use emberwire_interop::{Process, Server, Spark, full, source};
+use emberwire_interop::{Process, Server, Spark, conf_args, full, source};
 
 use crate::changes::{self, command_on};
-use crate::{AES_GCM, Conf, PLAIN, SASL};
+use crate::{AES_GCM, Conf, MERGE, PLAIN, SASL};
 
 #[test]
 #[ignore = "needs Spark: run `cargo xtask interop`"]
@@ -19,6 +19,24 @@ fn a_job_loses_its_executors_and_recomputes_nothing() -> anyhow::Result<()> {
 #[ignore = "needs Spark: run `cargo xtask interop`"]
 fn a_job_does_not_notice_that_the_service_is_replaced() -> anyhow::Result<()> {
     run(&Spark::latest()?, "replace", PLAIN)
+}
+
+/// `push-kill`; with `--full`, all three jobs on each Spark, in each mode. `SCENARIO` and `SPARK` in
+/// the environment pick those of one name and one version.
+#[test]
+#[ignore = "needs Spark: run `cargo xtask interop`"]
+fn jobs_read_merged_blocks_and_never_fall_back() -> anyhow::Result<()> {
+    let wanted = |variable, value: &str| env::var(variable).ok().is_none_or(|only| only == value);
+    let mut jobs = Vec::new();
+    for spark in Spark::under_test()?.into_iter().filter(|spark| wanted("SPARK", spark.version())) {
+        for scenario in ["push-kill", "push", "push-local"] {
+            let modes = [PLAIN, SASL, AES_GCM].into_iter().filter(|_| wanted("SCENARIO", scenario));
+            jobs.extend(modes.map(|conf| (spark.clone(), scenario, conf)));
+        }
+    }
+    ensure!(!jobs.is_empty(), "SCENARIO and SPARK name no job");
+    jobs.truncate(if full() { usize::MAX } else { 1 });
+    jobs.into_iter().try_for_each(|(spark, scenario, conf)| run(&spark, scenario, conf))
 }
 
 /// Adaptive execution's batches; with `--full`, every scenario. `SCENARIO` in the environment
@@ -59,7 +77,7 @@ const SCENARIOS: &[(&str, Conf)] = &[
 fn run(spark: &Spark, scenario: &str, conf: Conf) -> anyhow::Result<()> {
     eprintln!("{scenario} on Spark {} with {conf:?}", spark.version());
     let scratch = tempfile::tempdir()?;
-    let mut service = start_service(scratch.path(), "127.0.0.1:0", conf)?;
+    let mut service = start_service(scratch.path(), "127.0.0.1:0", scenario, conf)?;
     let address = service.address();
 
     let mut command = spark.python();
@@ -73,9 +91,9 @@ fn run(spark: &Spark, scenario: &str, conf: Conf) -> anyhow::Result<()> {
         let mut reduce = || job.send_line("go on").and_then(|()| job.read_line());
         let root = scratch.path();
         line = match scenario {
-            "restart" => {
+            "restart" | "push-kill" => {
                 service.kill()?;
-                service = start_service(root, &address.to_string(), conf)?;
+                service = start_service(root, &address.to_string(), scenario, conf)?;
                 reduce()
             }
             "rotate" => changes::while_rotating(root, address, conf, reduce),
@@ -88,6 +106,11 @@ fn run(spark: &Spark, scenario: &str, conf: Conf) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn start_service(root: &Path, bind: &str, conf: Conf) -> anyhow::Result<Server> {
-    Server::start(command_on(root, conf, "shuffle-service")?.args(["--bind", bind]))
+fn start_service(root: &Path, bind: &str, scenario: &str, conf: Conf) -> anyhow::Result<Server> {
+    let mut command = command_on(root, conf, "shuffle-service")?;
+    if scenario.starts_with("push") {
+        let small = ("spark.shuffle.push.server.minChunkSizeInMergedShuffleFile", "400k");
+        command.args(conf_args(&[MERGE, small]));
+    }
+    Server::start(command.args(["--bind", bind]))
 }

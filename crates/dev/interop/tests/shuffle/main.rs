@@ -3,11 +3,16 @@
 mod changes;
 mod client;
 mod jobs;
+mod merging;
 
 type Conf = &'static [(&'static str, &'static str)];
 
 const AUTHENTICATE: (&str, &str) = ("spark.authenticate", "true");
 const SECRET: (&str, &str) = ("spark.authenticate.secret", "correct horse");
+const MERGE: (&str, &str) = (
+    "spark.shuffle.push.server.mergedShuffleFileManagerImpl",
+    "org.apache.spark.network.shuffle.RemoteBlockPushResolver",
+);
 
 const PLAIN: Conf = &[];
 const SASL: Conf = &[AUTHENTICATE, SECRET];
