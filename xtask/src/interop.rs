@@ -16,6 +16,10 @@ pub(crate) struct Args {
     #[arg(long)]
     full: bool,
 
+    /// Run the tests on a real YARN instead; needs root, Maven, and Java 8 or micromamba
+    #[arg(long)]
+    yarn: bool,
+
     /// Run one file of crates/dev/interop/tests, or else the tests whose names contain this
     filter: Option<String>,
 }
@@ -27,6 +31,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     }
 
     let mut suites = suites()?;
+    suites.retain(|suite| (suite == "yarn") == args.yarn);
     let mut filter = args.filter.as_ref();
     if let Some(suite) = filter.take_if(|filter| suites.contains(filter)) {
         suites = vec![suite.clone()];

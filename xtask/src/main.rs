@@ -7,6 +7,7 @@ mod modules;
 mod package;
 mod reducer;
 mod semver;
+mod yarn;
 
 use std::ffi::OsString;
 
@@ -18,6 +19,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Lint(args) => lint::run(&args),
         Task::Interop(args) => interop::run(&args),
+        Task::Yarn => yarn::run(),
         Task::Package => package::run(),
         Task::Semver(args) => semver::run(&args),
         Task::Reducer(rest) => reducer::run(&rest.arguments),
@@ -42,6 +44,8 @@ enum Task {
     Lint(lint::Args),
     /// Test against real Spark; needs Java and Python
     Interop(interop::Args),
+    /// Build the NodeManager's plug-in, target/yarn/emberwire-yarn.jar; needs Java and Python
+    Yarn,
     /// Check each published crate alone and with each feature alone, then package them
     Package,
     /// Check that programs written against the last release still compile and run

@@ -15,6 +15,9 @@ use crate::failure::{Failure, NOT_AES, REFUSED, says};
 use crate::sasl::handshake as sasl;
 use crate::secret::SecretKeyHolder;
 
+/// The first byte of the AES handshake that Spark replaced in 3.1.3, because it was not safe.
+const WITHDRAWN_CHALLENGE: u8 = 0xfa;
+
 /// Proves to a server that this client knows an application's secret, and checks that the server
 /// does too. On success, the application is the connection's client id.
 ///
@@ -99,6 +102,11 @@ impl AuthServerBootstrap {
             return aes::accept(handshake, conf, secrets, request, challenge).await;
         }
         if !conf.sasl_fallback {
+            if request.body().first() == Some(&WITHDRAWN_CHALLENGE) {
+                let cause = AuthError::WithdrawnHandshake;
+                handshake.refuse(request, &format!("{NOT_AES} The cause: {cause}")).await?;
+                return Err(cause.into());
+            }
             handshake.refuse(request, NOT_AES).await?;
             return Err(AuthError::NoFallback.into());
         }

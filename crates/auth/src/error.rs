@@ -42,6 +42,11 @@ pub(crate) enum AuthError {
          spark.network.crypto.saslFallback is off"
     )]
     NoFallback,
+    #[error(
+        "the client has the AES handshake of Spark before 3.1.3, which is not supported, and \
+         spark.network.crypto.saslFallback is off"
+    )]
+    WithdrawnHandshake,
     #[error("the server sent our own message back: it has spark.authenticate off")]
     Echoed,
     #[error("the cryptographic library failed")]

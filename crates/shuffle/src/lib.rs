@@ -51,7 +51,7 @@ pub use emberwire_blocks::{
     ParseBlockIdError, PushOutcome,
 };
 pub use service::{
-    AdminClient, ApplicationStatus, ApplicationSummary, BlockHandler, DiskStatus, Ended, Look,
-    PushConf, Replaced, SecretChange, ServiceConf, ServiceStatus, ShuffleService, StateError,
-    StoredState, Successor,
+    AdminClient, ApplicationStatus, ApplicationSummary, BlockHandler, DiskStatus, Ended, Imported,
+    Look, PushConf, Replaced, SecretChange, ServiceConf, ServiceStatus, ShuffleService,
+    SparkRecords, SparkStore, StateError, StoredState, Successor,
 };

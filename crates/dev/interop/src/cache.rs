@@ -26,7 +26,10 @@ pub fn pip_install(folder: &Path, arguments: &[&str]) -> anyhow::Result<()> {
         };
         run(pip().arg("--version")).context(NO_PYTHON)?;
         eprintln!("installing into {}: {}", folder.display(), arguments.join(" "));
-        run(pip().args(["install", "--no-compile", "--target"]).arg(draft).args(arguments))?;
+        let (constraints, mut install) = (tempfile::NamedTempFile::new()?, pip());
+        fs::write(&constraints, BUILD_CONSTRAINTS)?;
+        install.envs(["PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT"].map(|n| (n, constraints.path())));
+        run(install.args(["install", "--no-compile", "--target"]).arg(draft).args(arguments))?;
         Ok(())
     })
 }
@@ -60,6 +63,9 @@ pub(crate) fn folder_from_env(name: &str) -> Option<PathBuf> {
 
 pub(crate) const NO_PYTHON: &str =
     "Python 3.10 or later with pip is needed; on Debian or Ubuntu, install python3-pip";
+
+/// The setup script of pyspark 2.4 calls a function that later releases of this have dropped.
+const BUILD_CONSTRAINTS: &str = "pypandoc<1.8";
 
 /// Pinned, so that a new release cannot fail a commit that used to pass.
 const PYTHON_TOOLS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];

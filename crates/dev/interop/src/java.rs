@@ -34,13 +34,34 @@ impl Spark {
         javac(folder, &self.jars()?, classes.path(), &["-Xlint:all,-path,-classfile", "-Werror"])
     }
 
-    fn launch(&self, folder: &Path, main: &str, jars: Vec<PathBuf>) -> anyhow::Result<Command> {
+    /// A jar of the programs in `folders`, compiled for Java 8 against every jar of Spark.
+    pub fn jar(&self, folders: &[PathBuf]) -> anyhow::Result<PathBuf> {
+        let folder = self.cache_for("jars", folders)?;
+        once(&folder, |draft| {
+            let (classes, jars) = (tempfile::tempdir()?, self.jars()?);
+            for sources in folders {
+                javac(sources, &jars, classes.path(), &["--release", "8"])?;
+            }
+            let mut jar = Command::new("jar");
+            jar.arg("--create").arg("--file").arg(draft.join(JAR));
+            run(jar.arg("-C").arg(classes.path()).arg(".")).map(drop)
+        })?;
+        Ok(folder.join(JAR))
+    }
+
+    /// The place in the cache for what is built from the sources in `folders`.
+    fn cache_for(&self, kind: &str, folders: &[PathBuf]) -> anyhow::Result<PathBuf> {
         let mut hasher = DefaultHasher::new();
-        for file in [files(folder, "java")?, files(&source(PEER), "java")?].concat() {
-            fs::read(file)?.hash(&mut hasher);
+        for folder in folders {
+            for file in files(folder, "java")? {
+                fs::read(file)?.hash(&mut hasher);
+            }
         }
-        let name = format!("{}-{:016x}", self.version(), hasher.finish());
-        let classes = cache_dir()?.join("classes").join(name);
+        Ok(cache_dir()?.join(kind).join(format!("{}-{:016x}", self.version(), hasher.finish())))
+    }
+
+    fn launch(&self, folder: &Path, main: &str, jars: Vec<PathBuf>) -> anyhow::Result<Command> {
+        let classes = self.cache_for("classes", &[folder.into(), source(PEER)])?;
         once(&classes, |draft| javac(folder, &jars, draft, &[]))?;
 
         let mut command = Command::new("java");
@@ -51,7 +72,7 @@ impl Spark {
     }
 
     /// Every jar, the transport's first, since a JVM searches them in order.
-    fn jars(&self) -> anyhow::Result<Vec<PathBuf>> {
+    pub fn jars(&self) -> anyhow::Result<Vec<PathBuf>> {
         let mut jars = files(&self.home().join("jars"), "jar")?;
         jars.sort_by_key(|jar| !is_transport(jar));
         Ok(jars)
@@ -88,6 +109,7 @@ pub(crate) const NO_JAVA: &str =
     "a JDK, version 17 or 21, is needed; on Debian or Ubuntu, install openjdk-17-jdk-headless";
 
 const PEER: &str = "java/peer";
+const JAR: &str = "classes.jar";
 
 const TRANSPORT_JARS: &[&str] = &[
     "commons-crypto",

@@ -8,11 +8,13 @@
 
 mod cache;
 mod java;
+mod maven;
 mod process;
 mod release;
 mod session;
 mod slow_disk;
 mod spark;
+mod yarn;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -21,11 +23,13 @@ use std::process::Command;
 use anyhow::Context;
 
 pub use cache::{cache_dir, once, pip_install, python_tools};
+pub use maven::{Dependencies, maven_jars};
 pub use process::{Process, Server, run};
 pub use release::{RELEASE, released_source};
 pub use session::Session;
 pub use slow_disk::{DeviceReads, Model, SlowDisk, compile_c};
 pub use spark::Spark;
+pub use yarn::{java_8, yarn_plug_in};
 
 /// Whether the run is `cargo xtask interop --full`.
 pub fn full() -> bool {

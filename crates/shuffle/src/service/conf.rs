@@ -14,6 +14,7 @@ pub(super) const MAX_BLOCK_LIST_SIZE: &str = "spark.emberwire.shuffle.maxBlockLi
 pub(super) const MAX_REGISTRY_SIZE: &str = "spark.emberwire.shuffle.maxRegistrySize";
 pub(super) const MAX_DECODED_SIZE: &str = "spark.emberwire.shuffle.maxDecodedSize";
 pub(super) const USE_SHARED_SECRET: &str = "spark.emberwire.shuffle.useSharedSecret";
+const YARN_LOCAL_DIRS: &str = "spark.emberwire.shuffle.yarnLocalDirs";
 const STATE_DIR_NAME: &str = "emberwire-shuffle";
 
 /// The settings of a [`ShuffleService`](super::ShuffleService).
@@ -25,6 +26,10 @@ pub struct ServiceConf {
     /// Executors may register only directories at or below these. With none, they may register
     /// any.
     pub roots: Vec<PathBuf>,
+    /// Whether the roots are a NodeManager's. An application may then register only below its own
+    /// `ROOT/usercache/USER/appcache/APP`, links are always checked, and its secret expires once it
+    /// has no executors. True if `E.yarnLocalDirs` gives the roots.
+    pub yarn: bool,
     /// Where the registry and the admin socket are. `E.stateDir`; `emberwire-shuffle` in the first
     /// local directory.
     pub state_dir: PathBuf,
@@ -67,7 +72,7 @@ pub struct ServiceConf {
     /// of it than it leaves free. `E.maxDecodedSize`; 256 MiB.
     pub max_decoded_size: u64,
     /// Whether the configured secret opens the applications that have none of their own. If not,
-    /// none need be configured. `E.useSharedSecret`; true.
+    /// none need be configured. `E.useSharedSecret`; true, but false on YARN.
     pub use_shared_secret: bool,
     /// Whether and how pushed blocks are merged.
     pub push: PushConf,
@@ -85,6 +90,7 @@ impl ServiceConf {
             state_dir: preferred(&state_dir_candidates),
             state_dir_candidates,
             roots,
+            yarn: false,
             store_registrations: true,
             verify_block_paths: true,
             require_app_id_in_path: false,
@@ -107,7 +113,8 @@ impl ServiceConf {
     ///
     /// As in Spark, the roots are `SPARK_EXECUTOR_DIRS`, else `SPARK_LOCAL_DIRS`, else
     /// `spark.local.dir`, else the temporary directory. The state is kept in `spark.local.dir` if
-    /// that is set, and otherwise in the roots.
+    /// that is set, and otherwise in the roots. `E.yarnLocalDirs` takes the place of all these, and
+    /// needs `E.stateDir`.
     ///
     /// # Errors
     ///
@@ -117,7 +124,10 @@ impl ServiceConf {
         env: impl Fn(&'static str) -> Option<OsString>,
     ) -> Result<Self, ConfError> {
         let local_dirs = spark.get("spark.local.dir").and_then(|dirs| split(dirs.as_ref(), b','));
-        let roots = (env("SPARK_EXECUTOR_DIRS").and_then(|dirs| split(&dirs, b':')))
+        let yarn_dirs = yarn_local_dirs(spark)?;
+        let yarn = yarn_dirs.is_some();
+        let roots = yarn_dirs
+            .or_else(|| split(&env("SPARK_EXECUTOR_DIRS")?, b':'))
             .or_else(|| split(&env("SPARK_LOCAL_DIRS")?, b','))
             .or_else(|| local_dirs.clone())
             .unwrap_or_else(|| vec![java_temp_dir()]);
@@ -133,12 +143,18 @@ impl ServiceConf {
         let state_dir_candidates = match spark.get(&own_key("stateDir")) {
             Some("") => return Err(ConfError::new(own_key("stateDir"), "the path is empty")),
             Some(dir) => vec![dir.into()],
+            None if yarn => {
+                let reason = "it must be set on YARN, whose local directories come and go";
+                return Err(ConfError::new(own_key("stateDir"), reason));
+            }
             None => local_dirs.map_or(d.state_dir_candidates, |dirs| state_dirs_in(&dirs)),
         };
+        let own_secrets_only = yarn && flag("spark.authenticate".into(), false)?;
         Ok(Self {
             state_dir: preferred(&state_dir_candidates),
             state_dir_candidates,
             roots: d.roots,
+            yarn,
             store_registrations: flag(spark_key("db.enabled"), d.store_registrations)?,
             verify_block_paths: flag(spark_key("verifyBlockPathsAtRead"), d.verify_block_paths)?,
             require_app_id_in_path: flag(own_key("requireAppIdInPath"), d.require_app_id_in_path)?,
@@ -158,7 +174,7 @@ impl ServiceConf {
             max_block_list_size: limit(MAX_BLOCK_LIST_SIZE, d.max_block_list_size)?,
             max_registry_size: limit(MAX_REGISTRY_SIZE, d.max_registry_size)?,
             max_decoded_size: limit(MAX_DECODED_SIZE, d.max_decoded_size)?,
-            use_shared_secret: flag(USE_SHARED_SECRET.into(), d.use_shared_secret)?,
+            use_shared_secret: flag(USE_SHARED_SECRET.into(), !own_secrets_only)?,
             push: PushConf::from_spark(spark)?,
         })
     }
@@ -181,6 +197,16 @@ fn split(list: &OsStr, separator: u8) -> Option<Vec<PathBuf>> {
     let dirs: Vec<_> =
         entries.filter(|dir| !dir.is_empty()).map(|dir| OsStr::from_bytes(dir).into()).collect();
     (!dirs.is_empty()).then_some(dirs)
+}
+
+/// The value is that of `yarn.nodemanager.local-dirs`, whose entries may start with `file:`.
+fn yarn_local_dirs(spark: &SparkConf) -> Result<Option<Vec<PathBuf>>, ConfError> {
+    let Some(list) = spark.get(YARN_LOCAL_DIRS) else { return Ok(None) };
+    let dirs = split(list.as_ref(), b',');
+    let dirs = dirs.ok_or_else(|| ConfError::new(YARN_LOCAL_DIRS, "the list is empty"))?;
+    let plain =
+        |dir: PathBuf| dir.strip_prefix("file:").map(|p| Path::new("/").join(p)).unwrap_or(dir);
+    Ok(Some(dirs.into_iter().map(plain).collect()))
 }
 
 /// One for each of `dirs`, and never none.
@@ -228,6 +254,19 @@ mod tests {
     }
 
     #[test]
+    fn a_node_managers_directories_win_and_have_no_shared_secret() {
+        let settings = [
+            (YARN_LOCAL_DIRS, "/a, file:///b,file:/c"),
+            ("spark.emberwire.shuffle.stateDir", "/state"),
+            ("spark.authenticate", "true"),
+        ];
+        let conf = read(&settings, &[("SPARK_EXECUTOR_DIRS", "/e")]).unwrap();
+        assert_eq!(conf.roots, ["/a", "/b", "/c"].map(Path::new));
+        assert!(conf.yarn && !conf.use_shared_secret);
+        assert_eq!(read(&settings[..1], &[]).unwrap_err().key(), settings[1].0);
+    }
+
+    #[test]
     fn existing_state_is_found_in_any_root() {
         let second = tempfile::tempdir().unwrap();
         let state = second.path().join(STATE_DIR_NAME);
@@ -242,6 +281,7 @@ mod tests {
             ("spark.emberwire.shuffle.expiryGrace", "soon"),
             ("spark.emberwire.shuffle.stateDir", ""),
             (MAX_REQUEST_SIZE, "0"),
+            (YARN_LOCAL_DIRS, " ,"),
         ] {
             assert_eq!(read(&[setting], &[]).unwrap_err().key(), setting.0);
         }

@@ -41,7 +41,7 @@ pub(super) async fn admit(
         // A link in a root may have changed just now.
         roots.refresh_all(PATIENCE).await;
     }
-    let reason = shared.disk.confinement.objection(app_id, &resolved, roots.allow(&resolved));
+    let reason = shared.disk.confinement.objection(app_id, &resolved, roots);
     reason.map_or_else(|| Ok(LocalDir::new(dir, &resolved)), |reason| Err(refuse(reason.into())))
 }
 

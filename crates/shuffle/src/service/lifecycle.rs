@@ -1,5 +1,6 @@
 //! Starting a service, by itself or in place of another, and stopping it.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
@@ -23,6 +24,7 @@ use super::error::StateError;
 use super::handler::BlockHandler;
 use super::handover::Taking;
 use super::shared::Shared;
+use super::spark_stores::{self, Imported, SparkRecords, SparkStore};
 use super::store::{AdminSocket, Home};
 use super::tenure::Replaced;
 use super::{admin, http, merge, operations, upkeep};
@@ -145,6 +147,43 @@ impl ShuffleService {
         operations::set_secret(self.shared(), change).await.map_err(io::Error::other)
     }
 
+    /// Adds the state of Spark's own service to that of a stopped one with these settings. A second
+    /// import of the same records changes nothing.
+    ///
+    /// Directories are checked as for a registration, and a record that fails is skipped. What Spark
+    /// has merged is taken only if this service merges too.
+    ///
+    /// # Errors
+    ///
+    /// As for [`open`](Self::open), or if the state cannot be written. If a store has no version or
+    /// an unknown one, nothing is taken.
+    pub async fn import(
+        conf: ServiceConf,
+        transport: &TransportConf,
+        stores: &BTreeMap<SparkStore, SparkRecords>,
+    ) -> io::Result<Imported> {
+        let with_merges = conf.push.enabled;
+        let service = Self::open_still(conf, transport).await.map_err(io::Error::other)?;
+        let imported = spark_stores::import(service.shared(), stores, with_merges).await;
+        service.shutdown(Duration::ZERO).await;
+        imported
+    }
+
+    /// The state of a stopped service with these settings, as Spark's own would have stored it.
+    ///
+    /// # Errors
+    ///
+    /// As for [`open`](Self::open).
+    pub async fn export(
+        conf: ServiceConf,
+        transport: &TransportConf,
+    ) -> Result<BTreeMap<SparkStore, SparkRecords>, StateError> {
+        let service = Self::open_still(conf, transport).await?;
+        let state = service.shared().registry.state();
+        service.shutdown(Duration::ZERO).await;
+        Ok(spark_stores::export(&state))
+    }
+
     /// Serves Spark on `listener`, and keeps it for a [`Successor`]. It gives the address.
     ///
     /// # Errors
@@ -230,6 +269,15 @@ impl ShuffleService {
         merge::fence(self.shared()).await;
         self.shared().keeper.stop();
         let _ = timeout(CLOSE_TIMEOUT, self.shared().keeper.ended()).await;
+    }
+
+    /// A service that leaves merged files alone. One that merges deletes those that it does not know.
+    async fn open_still(
+        mut conf: ServiceConf,
+        transport: &TransportConf,
+    ) -> Result<Self, StateError> {
+        conf.push.enabled = false;
+        Self::open(conf, transport).await
     }
 
     fn new(conf: ServiceConf, transport: &TransportConf, state_dir: PathBuf) -> Self {

@@ -51,6 +51,18 @@ async fn register_here(
     shared: &Arc<Shared>,
     registration: &Registration,
 ) -> Result<bool, RequestError> {
+    let registered = register_unstored(shared, registration).await?;
+    if registered {
+        shared.keeper.stored().await;
+    }
+    Ok(registered)
+}
+
+/// The same, without the wait for the store.
+pub(super) async fn register_unstored(
+    shared: &Arc<Shared>,
+    registration: &Registration,
+) -> Result<bool, RequestError> {
     let Registration { app_id, exec_id, local_dirs, sub_dirs, shuffle_manager } = registration;
     let application = shared.registry.application_or_strangers(app_id);
     let mut dirs = Vec::with_capacity(local_dirs.len());
@@ -59,15 +71,13 @@ async fn register_here(
     }
     let merges = merge::admit_dirs(shared, &application, registration).await?;
     let executor = Arc::new(Executor::new(exec_id, dirs, *sub_dirs, shuffle_manager));
-    let Some(held) = shared.tenure.hold().await? else { return Ok(false) };
+    let Some(_held) = shared.tenure.hold().await? else { return Ok(false) };
     shared.registry.register(app_id, executor)?;
     if let Some((merges, application)) = merges.zip(shared.registry.application(app_id)) {
         application.merger.lock().register(&merges);
         shared.registry.note_merges(&application);
         merge::drive(shared, &application);
     }
-    drop(held);
-    shared.keeper.stored().await;
     Ok(true)
 }
 
@@ -81,6 +91,10 @@ pub(super) async fn set_secret(
     let Some(held) = shared.tenure.hold().await? else {
         return shared.forward(&Request::SetSecret(change)).await;
     };
+    if let Some(app_id) = app_id.as_ref().filter(|_| shared.conf.yarn) {
+        // A container is about to start, so the application must not expire.
+        shared.registry.application_or_strangers(app_id).note_request();
+    }
     shared.keyring.apply(change)?;
     drop(held);
     match app_id {
@@ -133,6 +147,10 @@ async fn delete_dirs(shared: &Shared, application: Arc<Application>, ended: &mut
 }
 
 /// Drops the registrations whose directories have been gone for `grace`, and counts them.
+///
+/// On YARN, an application that has no executors and has been idle for as long goes too. Its end was
+/// missed, or else its next container brings its secret again. Elsewhere nothing would, and the
+/// shared secret would open it instead.
 pub(super) async fn expire(shared: &Shared, grace: Duration, now: Instant) -> usize {
     let mut expired = 0;
     for application in shared.registry.applications() {
@@ -145,6 +163,12 @@ pub(super) async fn expire(shared: &Shared, grace: Duration, now: Instant) -> us
             if executor.note_look(all_missing, now).is_some_and(|gone| gone >= grace) {
                 let Ok(Some(_held)) = shared.tenure.hold().await else { return expired };
                 expired += usize::from(shared.registry.unregister(&application.id, &executor));
+            }
+        }
+        if shared.conf.yarn {
+            let Ok(Some(_held)) = shared.tenure.hold().await else { return expired };
+            if shared.registry.end_if_unused(&application.id, grace) {
+                tracing::info!(app_id = ?application.id, "dropped a secret that nothing uses");
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -218,6 +218,17 @@ impl Registry {
     pub(super) fn end(&self, app_id: &str) -> Option<Arc<Application>> {
         let ledger = &mut *self.ledger.lock();
         self.application(app_id).inspect(|app| self.remove(ledger, app))
+    }
+
+    /// Ends an application that has no executors and has been idle for longer than `grace`. It says
+    /// whether it did.
+    pub(super) fn end_if_unused(&self, app_id: &str, grace: Duration) -> bool {
+        let ledger = &mut *self.ledger.lock();
+        let is_unused = |app: &Arc<Application>| {
+            let summary = app.summary();
+            summary.executors == 0 && summary.idle_seconds > grace.as_secs()
+        };
+        self.application(app_id).filter(is_unused).inspect(|app| self.remove(ledger, app)).is_some()
     }
 
     /// Adds what `state` has and this lacks. That is never refused: it was admitted before.

@@ -30,6 +30,7 @@ pub(super) async fn report(shared: &Arc<Shared>, look: Look) -> ServiceStatus {
         version: env!("CARGO_PKG_VERSION").into(),
         process_id: std::process::id(),
         uptime_seconds: shared.started.elapsed().as_secs_f64(),
+        authenticates: shared.keyring.is_in_use(),
         state_at_risk: shared.keeper.trouble(),
         connections: shared.servers.lock().iter().map(|s| s.stats().active_connections).sum(),
         disks: disks(shared),

@@ -15,3 +15,4 @@ mod recovery;
 mod replacing;
 mod secrets;
 mod storing;
+mod yarn;

@@ -86,6 +86,10 @@ fn warn_of_mistakes(settings: &Settings, conf: &ServiceConf) {
 }
 
 fn roots_source(settings: &Settings) -> &'static str {
+    const YARN: &str = "spark.emberwire.shuffle.yarnLocalDirs";
+    if settings.spark().get(YARN).is_some() {
+        return YARN;
+    }
     let is_set = |name: &&str| env::var_os(name).is_some_and(|value| !value.is_empty());
     let key = settings.spark().get(keys::LOCAL_DIR).map(|_| keys::LOCAL_DIR);
     ["SPARK_EXECUTOR_DIRS", "SPARK_LOCAL_DIRS"]
@@ -170,7 +174,10 @@ fn parsed(
             transport.max_chunks_being_transferred().map_or("no limit".into(), |n| n.to_string()),
         ),
         (vec!["spark.shuffle.service.db.enabled"], conf.store_registrations.to_string()),
-        (vec!["spark.shuffle.service.verifyBlockPathsAtRead"], conf.verify_block_paths.to_string()),
+        (
+            vec!["spark.shuffle.service.verifyBlockPathsAtRead"],
+            (conf.verify_block_paths || conf.yarn).to_string(),
+        ),
         (vec!["spark.shuffle.service.index.cache.size"], conf.index_cache_size.to_string()),
         (vec!["spark.emberwire.diskThreads"], transport.disk_threads().to_string()),
         (vec!["spark.emberwire.maxConnections"], transport.max_connections().to_string()),

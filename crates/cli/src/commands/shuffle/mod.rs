@@ -3,11 +3,13 @@
 mod apps;
 mod check;
 mod drain;
+mod feed;
 mod fetch;
 mod list;
 mod reload;
 mod service;
 mod sockets;
+mod state;
 mod status;
 mod table;
 
@@ -16,6 +18,8 @@ pub(crate) enum Command {
     ShuffleService(service::Args),
     ShuffleApps(apps::Args),
     ShuffleStatus(status::Args),
+    ShuffleState(state::Args),
+    ShuffleFeed(feed::Args),
     Fetch(fetch::Args),
 }
 
@@ -24,6 +28,8 @@ pub(crate) fn run(command: Command) -> anyhow::Result<()> {
         Command::ShuffleService(args) => service::run(args),
         Command::ShuffleApps(args) => apps::run(args),
         Command::ShuffleStatus(args) => status::run(args),
+        Command::ShuffleState(args) => state::run(args),
+        Command::ShuffleFeed(args) => feed::run(args),
         Command::Fetch(args) => fetch::run(args),
     }
 }

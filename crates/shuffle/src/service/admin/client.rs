@@ -59,6 +59,15 @@ impl AdminClient {
         self.call(&Request::Status(look)).await
     }
 
+    /// The service's metrics, in the OpenMetrics text format.
+    ///
+    /// # Errors
+    ///
+    /// As for [`status`](Self::status).
+    pub async fn metrics(&self) -> io::Result<String> {
+        self.call(&Request::Metrics).await
+    }
+
     /// Drops an application's registrations and secrets, and counts the former. Its files stay.
     ///
     /// Executors register only once, so an application that still runs loses its map output.

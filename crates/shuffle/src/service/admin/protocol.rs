@@ -40,6 +40,8 @@ pub(in crate::service) enum Request {
     SetSecret(SecretChange),
     /// A `ServiceStatus`.
     Status(Look),
+    /// The text of `/metrics`.
+    Metrics,
     /// A `Verdict`. A replaced service forwards registrations with this.
     Register(Registration),
     /// The `Executors` of these ids, for a replaced service.

@@ -27,6 +27,8 @@ pub struct ServiceStatus {
     pub process_id: u32,
     /// The time since it started.
     pub uptime_seconds: f64,
+    /// Whether it checks its clients' secrets.
+    pub authenticates: bool,
     /// Why a crash would lose state now, if it would.
     pub state_at_risk: Option<String>,
     /// Its open connections.

@@ -91,6 +91,7 @@ async fn perform(request: Request, shared: &Arc<Shared>) -> Result<Value, Reques
             json(operations::end(shared, app_id, delete_files).await?)
         }
         Request::Status(look) => json(status::report(shared, look).await),
+        Request::Metrics => json(shared.metrics_text()),
         Request::SetSecret(change) => json(operations::set_secret(shared, change).await?),
         Request::Register(registration) => {
             json(match operations::register(shared, registration).await {

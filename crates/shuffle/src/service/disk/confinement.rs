@@ -8,6 +8,7 @@ use rustix::fs::AtFlags;
 
 use super::no_links;
 use super::open_file::OpenFile;
+use super::roots::Roots;
 use crate::service::error::RequestError;
 use crate::service::executor::Executor;
 
@@ -18,6 +19,7 @@ pub(in crate::service) struct Confinement {
     pub(in crate::service) state_dir: PathBuf,
     pub(in crate::service) require_app_id: bool,
     pub(in crate::service) verify_at_read: bool,
+    pub(in crate::service) yarn: bool,
 }
 
 impl Confinement {
@@ -26,10 +28,13 @@ impl Confinement {
         &self,
         app_id: &str,
         dir: &Path,
-        is_in_root: bool,
+        roots: &Roots,
     ) -> Option<&'static str> {
-        if !is_in_root || dir.starts_with(&self.state_dir) {
+        if !roots.allow(dir) || dir.starts_with(&self.state_dir) {
             return Some("is not under any of the service's local directories");
+        }
+        if self.yarn && !roots.holder(dir).is_some_and(|root| is_in_app_cache(app_id, dir, &root)) {
+            return Some("is not below usercache/USER/appcache/ and the application's id");
         }
         (self.require_app_id && !dir.iter().any(|name| name == app_id))
             .then_some("does not have the application's id in its path")
@@ -73,6 +78,12 @@ impl Confinement {
         }
         Ok((open(&target).map_err(failed)?, true))
     }
+}
+
+/// Whether `dir` is below the folder that a NodeManager makes for this application in `root`.
+fn is_in_app_cache(app_id: &str, dir: &Path, root: &Path) -> bool {
+    let names: Vec<_> = dir.iter().skip(root.iter().count()).map(|name| name.to_str()).collect();
+    matches!(names[..], [Some("usercache"), _, Some("appcache"), Some(app), _, ..] if app == app_id)
 }
 
 /// Resolves links and `..` in a path whose end need not exist yet.

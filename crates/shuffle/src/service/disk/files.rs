@@ -49,7 +49,8 @@ impl Disk {
             confinement: Confinement {
                 state_dir: state_dir.into(),
                 require_app_id: conf.require_app_id_in_path,
-                verify_at_read: conf.verify_block_paths,
+                verify_at_read: conf.verify_block_paths || conf.yarn,
+                yarn: conf.yarn,
             },
             read_ahead: ReadAhead::new(conf),
             cache_room: Arc::new(Room::new(max_files, conf.index_cache_size)),

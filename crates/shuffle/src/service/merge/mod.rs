@@ -32,6 +32,7 @@ mod writer;
 pub use self::conf::PushConf;
 pub(super) use self::merger::Merger;
 pub(super) use self::metrics::MergeMetrics;
+pub(super) use self::names::check_app_id;
 pub(super) use self::receive::receive;
 pub(super) use self::registration::admit_dirs;
 pub(super) use self::requests::{finalize, look_up, meta, readable, refresh, remove};

@@ -68,7 +68,7 @@ impl FileName {
 }
 
 /// Refuses an id that cannot be part of a file's name.
-pub(super) fn check_app_id(app_id: &str) -> Result<(), RequestError> {
+pub(in crate::service) fn check_app_id(app_id: &str) -> Result<(), RequestError> {
     if app_id.len() > MAX_APP_ID_LEN || app_id.contains(['/', '\\', '\0']) {
         return Err(RequestError::Invalid(format!(
             "the application id {app_id:?} cannot name merged files: it may have up to \

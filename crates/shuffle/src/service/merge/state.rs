@@ -80,7 +80,6 @@ impl MergeState {
 impl ShuffleState {
     /// A merge id that another service has finalized since the host's last start, with partitions
     /// that are not known.
-    #[allow(dead_code, reason = "only an import of Spark's state needs it")]
     pub(in crate::service) fn adopted(merge_id: i32) -> Self {
         Self { merge_id, finalized: Some(Finalized { runs: vec![(0, i32::MAX)], boot: *BOOT }) }
     }

@@ -1,0 +1,23 @@
+//! The plug-in in a real NodeManager. These need root, and `cargo xtask interop --yarn` runs them.
+
+mod application;
+mod cluster;
+mod failures;
+mod job;
+mod jobs;
+mod modes;
+mod push;
+mod restarts;
+mod sandbox;
+mod secrets;
+mod sparks_suite;
+mod stores;
+mod users;
+
+type Conf = &'static [(&'static str, &'static str)];
+
+const AUTHENTICATE: (&str, &str) = ("spark.authenticate", "true");
+const ENCRYPT: (&str, &str) = ("spark.network.crypto.enabled", "true");
+
+const SASL: Conf = &[AUTHENTICATE];
+const AES: Conf = &[AUTHENTICATE, ENCRYPT, ("spark.network.crypto.saslFallback", "false")];
