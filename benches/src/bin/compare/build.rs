@@ -29,20 +29,38 @@ pub(crate) fn program(family: Family, debug: bool) -> anyhow::Result<Option<Path
         Family::Bare => ("EMBERWIRE_BARE_BIN", "--package emberwire-benches --bin bare"),
         Family::Tonic => ("EMBERWIRE_TONIC_BIN", "--manifest-path benches/tonic/Cargo.toml"),
     };
+    let tree = (family == Family::Release).then_some(released_source as fn() -> _);
+    build(variable, selection, tree, debug)
+        .with_context(|| format!("cannot build {family}"))
+        .map(Some)
+}
+
+/// Likewise for the load of the `push_*` rows.
+pub(crate) fn pusher(debug: bool) -> anyhow::Result<PathBuf> {
+    build("EMBERWIRE_PUSH_BIN", "--package emberwire-benches --bin push", None, debug)
+}
+
+/// `other_tree` gives the sources, if they are not this workspace's.
+fn build(
+    variable: &str,
+    selection: &str,
+    other_tree: Option<fn() -> anyhow::Result<PathBuf>>,
+    debug: bool,
+) -> anyhow::Result<PathBuf> {
     if let Some(path) = env::var_os(variable) {
-        return Ok(Some(std::path::absolute(path)?));
+        return Ok(std::path::absolute(path)?);
     }
     let mut build = cargo(&format!("build {selection} --message-format=json-render-diagnostics"));
     build.args((!debug).then_some("--release")).stderr(Stdio::inherit());
-    if family == Family::Release {
+    if let Some(tree) = other_tree {
         // Two trees in one target folder would be taken for each other.
-        build.current_dir(released_source()?).args(["--target-dir", "target"]);
+        build.current_dir(tree()?).args(["--target-dir", "target"]);
     }
     let output = build.output().context("cannot run cargo")?;
-    ensure!(output.status.success(), "cannot build {family}");
+    ensure!(output.status.success(), "the build failed");
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
     let path = messages.flatten().find_map(|message| Some(message["executable"].as_str()?.into()));
-    path.context("cargo built no program").map(Some)
+    path.context("cargo built no program")
 }
 
 fn cargo(words: &str) -> Command {

@@ -1,4 +1,4 @@
-//! The rows that have targets, as a bar chart in SVG.
+//! The featured rows, as a bar chart in SVG.
 
 use crate::results::{Family, Results};
 use crate::tables::{describe, figure, headline};
@@ -7,7 +7,7 @@ use crate::tables::{describe, figure, headline};
 pub(crate) fn render(results: &Results) -> String {
     let mut shapes = String::new();
     let mut y = 52;
-    for (row, measured) in results.iter().filter(|(row, _)| !row.targets.is_empty()) {
+    for (row, measured) in results.iter().filter(|(row, _)| row.is_featured) {
         let best = |family| measured.best(row, family);
         let (Some(ours), Some(spark), Some(ratio)) = (
             best(Family::Emberwire),

@@ -20,6 +20,8 @@ use crate::setup::Setup;
 #[derive(Debug)]
 pub(crate) struct Stage {
     pub(crate) programs: BTreeMap<Family, PathBuf>,
+    /// The `push` program, if a row needs it.
+    pub(crate) pusher: Option<PathBuf>,
     pub(crate) spark: Option<Spark>,
     /// Served by every server. `emberwire bench` writes its files.
     pub(crate) folder: TempDir,
@@ -110,6 +112,9 @@ impl<'a> Contender<'a> {
         let mut command = server_command(stage, setup, variant, &conf, folders[0].path())?;
         let server = Server::start(&mut command)?;
         let idle_mib = process::resident_mib(server.id())?;
+        if setup == Setup::TightPush {
+            process::limit_descriptors(server.id(), 1024)?;
+        }
 
         let mut resident = None;
         if setup == Setup::Job {
@@ -117,6 +122,15 @@ impl<'a> Contender<'a> {
             python.arg(source("python/shuffle/cold_stage.py")).arg(folders[1].path());
             python.args([server.address().port(), stage.disk_rounds].map(|n| n.to_string()));
             resident.insert(Process::spawn(&mut python)?).read_line()?;
+        } else if setup.merges() {
+            let mut pusher = match setup {
+                Setup::SparkPush => {
+                    stage.spark()?.java(crate::root().join("benches/java/push"), "Push")?
+                }
+                _ => Command::new(stage.pusher.as_ref().context("no push program")?),
+            };
+            pusher.arg(server.address().to_string()).arg(folders[1].path());
+            resident = Some(Process::spawn(&mut pusher)?);
         } else if variant.has_jvm() && !setup.is_shuffle() {
             let mut java = stage.spark()?.java(crate::root().join("benches/java"), "Bench")?;
             java.arg(stage.folder.path()).arg(server.address().port().to_string());
@@ -152,6 +166,14 @@ impl<'a> Contender<'a> {
         let server = self.server.id();
         process::reset_peak(server)?;
         let sample = match &mut self.resident {
+            Some(client) if row.setup.merges() => {
+                process::reset_peak(client.id())?;
+                client.send_line(row.workload)?;
+                observe(row, client, server, disk).and_then(|sample| {
+                    ensure!(client.read_line()? == "verified", "the merged data was not verified");
+                    Ok(sample)
+                })
+            }
             Some(client) => {
                 process::reset_peak(client.id())?;
                 client

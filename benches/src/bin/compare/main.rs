@@ -24,8 +24,8 @@ use crate::results::{Family, Results};
 /// Run the criterion benchmarks, or compare emberwire with Spark, bare sockets and tonic
 ///
 /// The comparison needs Linux, Java and Python; its stage_* rows need root and FUSE too.
-/// EMBERWIRE_BIN, EMBERWIRE_RELEASE_BIN, EMBERWIRE_BARE_BIN and EMBERWIRE_TONIC_BIN may
-/// name programs to use in place of fresh builds.
+/// EMBERWIRE_BIN, EMBERWIRE_RELEASE_BIN, EMBERWIRE_BARE_BIN, EMBERWIRE_PUSH_BIN and
+/// EMBERWIRE_TONIC_BIN may name programs to use in place of fresh builds.
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask bench")]
 #[command(group = ArgGroup::new("results").args(["compare", "from"]))]
@@ -34,7 +34,7 @@ struct Args {
     #[arg(long, conflicts_with = "results")]
     smoke: bool,
 
-    /// Run the comparison, which takes about twenty minutes
+    /// Run the comparison, which takes about half an hour
     #[arg(long)]
     compare: bool,
 

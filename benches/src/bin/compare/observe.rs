@@ -23,6 +23,7 @@ struct Account {
     p50_us: Option<f64>,
     p99_us: Option<f64>,
     beside_mib_per_s: Option<f64>,
+    merged_share: Option<f64>,
 }
 
 /// With a `disk`, the timed part runs on cold files, under the row's model.
@@ -72,6 +73,7 @@ pub(crate) fn observe(
         beside_mib_per_s: account.beside_mib_per_s,
         compiler_cores: compiling.as_secs_f64() / account.seconds,
         disk: disk_sample,
+        merged_share: account.merged_share,
     };
     client.send_line("")?;
     Ok(sample)

@@ -2,9 +2,11 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Context;
+use emberwire_interop::run;
 
 /// The CPU time that a process has used.
 #[derive(Clone, Copy, Debug)]
@@ -45,14 +47,22 @@ pub(crate) fn reset_peak(pid: u32) -> anyhow::Result<()> {
     fs::write(format!("/proc/{pid}/clear_refs"), "5").context("cannot reset the peak of memory")
 }
 
-pub(crate) fn describe_machine() -> anyhow::Result<String> {
+pub(crate) fn limit_descriptors(pid: u32, limit: u32) -> anyhow::Result<()> {
+    let limits = [format!("--pid={pid}"), format!("--nofile={limit}")];
+    run(Command::new("prlimit").args(limits)).map(drop)
+}
+
+/// With the file system of the `folder` that is served.
+pub(crate) fn describe_machine(folder: &Path) -> anyhow::Result<String> {
     let model = field("/proc/cpuinfo", "model name");
+    let file_system = run(Command::new("findmnt").args(["-fno", "FSTYPE", "-T"]).arg(folder))?;
     Ok(format!(
-        "{} cores of {}, {:.0} GiB of memory, Linux {}",
+        "{} cores of {}, {:.0} GiB of memory, Linux {}, {}",
         std::thread::available_parallelism()?,
         model.as_deref().unwrap_or(std::env::consts::ARCH),
         mib("/proc/meminfo", "MemTotal")? / 1024.0,
         fs::read_to_string("/proc/sys/kernel/osrelease")?.split(['-', '\n']).next().unwrap_or(""),
+        file_system.trim(),
     ))
 }
 

@@ -102,6 +102,7 @@ pub(crate) struct Entry {
     pub(crate) time_us: Option<Spread>,
     pub(crate) device_reads: Option<Spread>,
     pub(crate) read_of_data: Option<Spread>,
+    pub(crate) merged_share: Option<Spread>,
     pub(crate) server_idle_mib: f64,
     pub(crate) server_peak_mib: f64,
     pub(crate) client_peak_mib: f64,
@@ -128,6 +129,7 @@ impl Entry {
             time_us: some(|sample| Some(sample.disk?.seconds * 1e6)),
             device_reads: some(|sample| Some(sample.disk?.reads)),
             read_of_data: some(|sample| Some(sample.disk?.read_of_data)),
+            merged_share: some(|sample| sample.merged_share),
             server_idle_mib: idle_mib,
             server_peak_mib: all(|sample| sample.server_peak_mib).max,
             client_peak_mib: all(|sample| sample.client_peak_mib).max,
@@ -166,6 +168,8 @@ pub(crate) struct Sample {
     /// The cores that JIT compilers kept busy. Their time is not in the CPU figures.
     pub(crate) compiler_cores: f64,
     pub(crate) disk: Option<DiskSample>,
+    /// Of the blocks that were pushed.
+    pub(crate) merged_share: Option<f64>,
 }
 
 /// One pass over the modelled disk.

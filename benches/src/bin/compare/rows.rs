@@ -4,15 +4,15 @@ use emberwire_interop::Model::{self, Cloud, Hdd};
 
 use crate::setup::Setup;
 use crate::targets::Target::{
-    self, Latency, LatencyOfLimit, OfLimit, OfRelease, ReadsOfData, ReadsOfSpark, ServerCpu, Tail,
-    Throughput,
+    self, AllMerged, Latency, LatencyOfLimit, OfLimit, OfRelease, PeakMib, ReadsOfData,
+    ReadsOfSpark, ServerCpu, Tail, Throughput,
 };
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Row {
     pub(crate) name: &'static str,
     pub(crate) title: &'static str,
-    /// Its name in `emberwire bench`.
+    /// Its name in `emberwire bench`, or the line that describes it to the `push` program.
     pub(crate) workload: &'static str,
     pub(crate) connections: u16,
     pub(crate) setup: Setup,
@@ -25,6 +25,8 @@ pub(crate) struct Row {
     /// Whether Spark's client is also measured against emberwire's server.
     pub(crate) spark_client: bool,
     pub(crate) targets: &'static [Target],
+    /// Whether the summary and the chart show it.
+    pub(crate) is_featured: bool,
 }
 
 /// The figure that a row is judged by.
@@ -54,11 +56,14 @@ pub(crate) enum Limit {
 
 /// In the order in which they run. Rows of one setup are neighbours, and share their servers.
 pub(crate) const ALL: &[Row] = &[
-    stage("stage_hdd", "Cold stage, hard disk").targets(&[Throughput(6.0)]),
+    stage("stage_hdd", "Cold stage, hard disk").featured().targets(&[Throughput(6.0)]),
     stage("stage_hdd_1", "Cold stage, one reducer at a time")
         .over("stage_30k", 1)
         .targets(&[Throughput(4.0)]),
-    stage("stage_cloud", "Cold stage, cloud volume").on(Cloud).targets(&[Throughput(3.0)]),
+    stage("stage_cloud", "Cold stage, cloud volume")
+        .featured()
+        .on(Cloud)
+        .targets(&[Throughput(3.0)]),
     stage("stage_4k", "Cold stage, 4 kB blocks").over("stage_4k", 16).targets(&[Throughput(6.0)]),
     stage("stage_random", "Cold stage, random order")
         .over("stage_30k_random", 16)
@@ -69,15 +74,35 @@ pub(crate) const ALL: &[Row] = &[
     stage("stage_tight", "Cold stage, 16 MiB of read-ahead")
         .with(Setup::TightDisk)
         .targets(&[Throughput(1.0), ReadsOfData(1.3)]),
-    stage("stage_job", "Cold stage of a Spark job").with(Setup::Job).targets(&[Throughput(2.0)]),
-    blocks("blocks_2k_odd", "Warm blocks, 2 KiB").targets(&[Throughput(8.0), OfRelease(1.0)]),
-    blocks("blocks_32k_odd", "Warm blocks, 32 KiB").targets(&[Throughput(3.0), OfRelease(1.0)]),
+    stage("stage_job", "Cold stage of a Spark job")
+        .featured()
+        .with(Setup::Job)
+        .targets(&[Throughput(2.0)]),
+    blocks("blocks_2k_odd", "Warm blocks, 2 KiB")
+        .featured()
+        .targets(&[Throughput(8.0), OfRelease(1.0)]),
+    blocks("blocks_32k_odd", "Warm blocks, 32 KiB")
+        .featured()
+        .targets(&[Throughput(3.0), OfRelease(1.0)]),
     blocks("blocks_many", "Warm blocks, 5,000 map outputs"),
     blocks("blocks_20k_maps", "Warm blocks, 20,000 map outputs").targets(&[Throughput(4.0)]),
     blocks("blocks_2k", "Warm blocks, 2 KiB, aligned"),
     blocks("blocks_32k", "Warm blocks, 32 KiB, aligned"),
     blocks("blocks_cold", "Blocks, 32 KiB, cold files"),
+    push("push_4k", "Pushes, 4 KiB", "256 200 4099 8")
+        .featured()
+        .targets(&[AllMerged, Throughput(4.0)]),
+    push("push_4k_spark", "Pushes by Spark's client, 4 KiB", "256 200 4099 8")
+        .with(Setup::SparkPush)
+        .targets(&[AllMerged, ServerCpu(0.5)]),
+    push("push_64k_spark", "Pushes by Spark's client, 64 KiB", "64 200 65539 8")
+        .with(Setup::SparkPush)
+        .targets(&[AllMerged, ServerCpu(0.75)]),
+    push("push_wide", "Pushes to 10,000 partitions", "8 10000 4099 8")
+        .with(Setup::TightPush)
+        .targets(&[AllMerged, PeakMib(128.0)]),
     rpc("rpc_1024", "64 B RPCs, 1,024 in flight")
+        .featured()
         .limit(Limit::Echo(1024))
         .targets(&[Throughput(15.0)]),
     rpc("rpc_128", "64 B RPCs, 128 in flight")
@@ -85,6 +110,7 @@ pub(crate) const ALL: &[Row] = &[
         .spark_client()
         .targets(&[Throughput(6.0)]),
     rpc("rpc_pingpong", "64 B round trip, p50")
+        .featured()
         .by(Headline::P50)
         .limit(Limit::Echo(1))
         .spark_client()
@@ -95,11 +121,11 @@ pub(crate) const ALL: &[Row] = &[
         .limit(Limit::Download("download"))
         .spark_client()
         .targets(&[Throughput(1.1), OfLimit(0.9)]),
-    bulk("download", "Download").limit(Limit::Download("download")).spark_client().targets(&[
-        Throughput(1.1),
-        OfLimit(0.9),
-        ServerCpu(0.91),
-    ]),
+    bulk("download", "Download")
+        .featured()
+        .limit(Limit::Download("download"))
+        .spark_client()
+        .targets(&[Throughput(1.1), OfLimit(0.9), ServerCpu(0.91)]),
     bulk("upload", "Upload to a file").spark_client().targets(&[Throughput(1.2)]),
     bulk("chunk_cold", "64 KiB chunks, cold file"),
     rpc("rpc_beside_bulk", "Round trip beside a download, p99").by(Headline::P99),
@@ -138,6 +164,7 @@ const fn rpc(name: &'static str, title: &'static str) -> Row {
         limit: None,
         spark_client: false,
         targets: &[],
+        is_featured: false,
     }
 }
 
@@ -162,6 +189,11 @@ const fn blocks(name: &'static str, title: &'static str) -> Row {
     rpc(name, title).with(Setup::Shuffle)
 }
 
+/// The `shuffle` is its maps, partitions, bytes in a block, and connections.
+const fn push(name: &'static str, title: &'static str, shuffle: &'static str) -> Row {
+    rpc(name, title).over(shuffle, 1).with(Setup::Push)
+}
+
 impl Row {
     const fn with(self, setup: Setup) -> Self {
         Self { setup, ..self }
@@ -169,6 +201,10 @@ impl Row {
 
     const fn on(self, disk: Model) -> Self {
         Self { disk, ..self }
+    }
+
+    const fn featured(self) -> Self {
+        Self { is_featured: true, ..self }
     }
 
     const fn spark_client(self) -> Self {

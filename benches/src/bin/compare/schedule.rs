@@ -48,9 +48,11 @@ fn is_selected(args: &Args, row: &Row) -> bool {
 fn takes_part(args: &Args, family: Family, row: &Row) -> bool {
     !args.without.contains(&family)
         && match family {
-            Family::Emberwire | Family::Spark => true,
-            // On the modelled disk it would take longer than all else together.
-            Family::Release => !row.setup.has_disk(),
+            Family::Emberwire => true,
+            // It holds three descriptors for each partition.
+            Family::Spark => row.setup != Setup::TightPush,
+            // It cannot merge, and on the modelled disk it would take longer than all else together.
+            Family::Release => !row.setup.has_disk() && !row.setup.merges(),
             Family::SparkClient => !args.quick && row.spark_client,
             Family::Bare => row.limit.is_some(),
             Family::Tonic => !args.quick && matches!(row.limit, Some(Limit::Echo(_))),
@@ -67,9 +69,11 @@ fn prepare(args: &Args, rows: &[&Row]) -> anyhow::Result<Stage> {
     for &family in Family::value_variants().iter().filter(|family| is_needed(**family)) {
         programs.extend(build::program(family, args.debug)?.map(|path| (family, path)));
     }
+    let has_pushes = rows.iter().any(|row| row.setup.merges());
+    let pusher = has_pushes.then(|| build::pusher(args.debug)).transpose()?;
     let mut spark = None;
-    let has_job = rows.iter().any(|row| row.setup == Setup::Job);
-    if has_job || is_needed(Family::Spark) || is_needed(Family::SparkClient) {
+    let has_spark_load = rows.iter().any(|row| matches!(row.setup, Setup::Job | Setup::SparkPush));
+    if has_spark_load || is_needed(Family::Spark) || is_needed(Family::SparkClient) {
         Spark::check_tools()?;
         spark = Some(Spark::latest()?);
     }
@@ -79,7 +83,7 @@ fn prepare(args: &Args, rows: &[&Row]) -> anyhow::Result<Stage> {
     let folder = tempfile::Builder::new().prefix("files-").tempdir_in(crate::output_folder()?)?;
     let file_mib = if args.debug { 8 } else { 256 };
     let disk_rounds = args.rounds.map_or(if args.quick { 1 } else { 3 }, |rounds| rounds.min(3));
-    Ok(Stage { programs, spark, folder, disk, disk_rounds, file_mib })
+    Ok(Stage { programs, pusher, spark, folder, disk, disk_rounds, file_mib })
 }
 
 fn method(args: &Args, stage: &Stage) -> anyhow::Result<Method> {
@@ -90,7 +94,7 @@ fn method(args: &Args, stage: &Stage) -> anyhow::Result<Method> {
         software = Some(format!("Spark {} on {}", spark.version(), java.join(" ")));
     }
     Ok(Method {
-        machine: process::describe_machine()?,
+        machine: process::describe_machine(stage.folder.path())?,
         spark: software,
         rounds: args.rounds.unwrap_or(if args.quick { 3 } else { 5 }),
         disk_rounds: stage.disk_rounds,
@@ -100,7 +104,7 @@ fn method(args: &Args, stage: &Stage) -> anyhow::Result<Method> {
     })
 }
 
-/// A row with a target tries both of Spark's I/O modes, unless a cipher or a disk sets its pace.
+/// A row with a target tries both of Spark's I/O modes, unless a cipher or files set its pace.
 /// Others take the one that has won more.
 fn variants(args: &Args, row: &Row, so_far: &Results) -> Vec<Variant> {
     let modes = [Variant::Spark("NIO"), Variant::Spark("EPOLL")];
@@ -109,7 +113,7 @@ fn variants(args: &Args, row: &Row, so_far: &Results) -> Vec<Variant> {
         winners.filter(|winner| winner.label == mode.label()).count()
     };
     let mut variants = vec![Variant::Emberwire];
-    let is_bound_elsewhere = row.setup.is_encrypted() || row.setup.has_disk();
+    let is_bound_elsewhere = row.setup.is_encrypted() || row.setup.has_disk() || row.setup.merges();
     match args.quick || row.targets.is_empty() || is_bound_elsewhere {
         true => variants.extend(modes.into_iter().rev().max_by_key(wins)),
         false => variants.extend(modes),
@@ -167,6 +171,7 @@ fn measure<'a>(
 fn patience(args: &Args, row: &Row, is_new: bool) -> Range<Duration> {
     let seconds = match (is_new, row.setup.is_encrypted(), args.quick) {
         _ if args.debug => 0.0..0.0,
+        (true, _, false) if row.setup.merges() => 12.0..15.0,
         (true, true, false) => 12.0..15.0,
         (true, true, true) => 10.0..10.0,
         (true, false, false) => 5.0..10.0,
@@ -187,7 +192,7 @@ fn warm_up(
     if row.setup == Setup::Job {
         return Ok(());
     }
-    if !contender.variant.has_jvm() {
+    if !contender.variant.has_jvm() && row.setup != Setup::SparkPush {
         return contender.measure(row, Duration::ZERO, SLICE / 4).map(drop);
     }
     let (start, mut quiet) = (Instant::now(), 0);

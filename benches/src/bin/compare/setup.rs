@@ -13,6 +13,12 @@ pub(crate) enum Setup {
     TightDisk,
     /// The same, under a real Spark application.
     Job,
+    /// A merging service, under our block client.
+    Push,
+    /// The same, under Spark's client.
+    SparkPush,
+    /// The same, under our client, with a limit of 1,024 descriptors.
+    TightPush,
 }
 
 impl Setup {
@@ -21,7 +27,11 @@ impl Setup {
     }
 
     pub(crate) fn is_shuffle(self) -> bool {
-        self == Self::Shuffle || self.has_disk()
+        self == Self::Shuffle || self.has_disk() || self.merges()
+    }
+
+    pub(crate) fn merges(self) -> bool {
+        matches!(self, Self::Push | Self::SparkPush | Self::TightPush)
     }
 
     pub(crate) fn has_disk(self) -> bool {
@@ -34,6 +44,10 @@ impl Setup {
             Self::TightDisk => {
                 vec![("spark.emberwire.shuffle.maxReadAheadSize".into(), "16m".into())]
             }
+            Self::Push | Self::SparkPush | Self::TightPush => vec![(
+                "spark.shuffle.push.server.mergedShuffleFileManagerImpl".into(),
+                "org.apache.spark.network.shuffle.RemoteBlockPushResolver".into(),
+            )],
             Self::Ctr => aes("AES/CTR/NoPadding"),
             Self::Gcm => aes("AES/GCM/NoPadding"),
             Self::Tls => tls(),

@@ -8,14 +8,15 @@ use crate::targets::{self, Bound};
 
 pub(crate) fn render(results: &Results) -> String {
     let sections = [
-        ("Speed", speed(results)),
+        ("Every row", speed(results)),
         ("Targets", verdicts(results)),
         ("Reads of the modelled disk", reads(results)),
+        ("Merging", merging(results)),
         ("With Spark's own client", spark_client(results)),
         ("Latency, CPU and memory", details(results)),
     ];
-    let sections = sections.map(|(title, table)| format!("\n### {title}\n\n{table}"));
-    format!("{}\n{}", describe(&results.method), sections.concat())
+    let sections = sections.map(|(title, table)| format!("\n## {title}\n\n{table}"));
+    format!("{}\n{}\n{}", summary(results), describe(&results.method), sections.concat())
 }
 
 /// Replaces what lies between a page's markers.
@@ -59,6 +60,17 @@ pub(crate) fn describe(method: &Method) -> String {
     )
 }
 
+fn summary(results: &Results) -> String {
+    let lines = results.iter().filter(|(row, _)| row.is_featured).map(|(row, measured)| {
+        let both = [Family::Emberwire, Family::Spark].map(|one| measured.best(row, one));
+        let [ours, spark] = both.map(|one| one.map(|one| headline(row, one)).unwrap_or_default());
+        let peaks = both.into_iter().flatten().map(|one| format!("{:.0}", one.server_peak_mib));
+        let ratio = times(measured.speedup(row, Family::Emberwire, Family::Spark));
+        [row.title.into(), ours, spark, ratio, peaks.collect::<Vec<_>>().join(" / ")]
+    });
+    table(["Workload", "emberwire", "Spark", "Ratio", "Their peaks, MiB"], lines)
+}
+
 fn speed(results: &Results) -> String {
     let lines = results.iter().map(|(row, measured)| {
         let cell = |family| with_spread(row, measured.best(row, family));
@@ -83,6 +95,19 @@ fn reads(results: &Results) -> String {
             let entry = measured.best(row, family)?;
             let (reads, bytes) = (entry.device_reads?.median, entry.read_of_data?.median);
             Some(format!("{reads:.0} reads, {}× the data", figure(bytes)))
+        };
+        let [ours, spark] = [Family::Emberwire, Family::Spark].map(cell);
+        [row.title.into(), ours.unwrap_or_default(), spark.unwrap_or_default()]
+    });
+    table(["Workload", "emberwire", "Spark"], lines)
+}
+
+fn merging(results: &Results) -> String {
+    let lines = results.iter().filter(|(row, _)| row.setup.merges()).map(|(row, measured)| {
+        let cell = |family| {
+            let entry = measured.best(row, family)?;
+            let percent = 100.0 * entry.merged_share?.median;
+            Some(format!("{percent:.1}% merged, {}", cpu(row, entry.server_cpu)))
         };
         let [ours, spark] = [Family::Emberwire, Family::Spark].map(cell);
         [row.title.into(), ours.unwrap_or_default(), spark.unwrap_or_default()]

@@ -26,6 +26,10 @@ pub(crate) enum Target {
     ReadsOfData(f64),
     /// The device reads at most this many times the bytes that it reads for Spark.
     ReadsOfSpark(f64),
+    /// Every pushed block is merged, in every round.
+    AllMerged,
+    /// The server's memory stays within this many MiB.
+    PeakMib(f64),
 }
 
 #[derive(Debug, Serialize)]
@@ -116,17 +120,26 @@ impl Target {
             Self::ReadsOfSpark(most) => {
                 ("bytes read ÷ Spark's", Bound::AtMost(most), ratio(Family::Spark, read)?)
             }
+            Self::AllMerged => {
+                let least = measured.best(row, Family::Emberwire)?.merged_share?.min;
+                ("blocks merged, %", Bound::AtLeast(100.0), 100.0 * least)
+            }
+            Self::PeakMib(most) => {
+                let ours = measured.best(row, Family::Emberwire)?;
+                ("peak, MiB", Bound::AtMost(most), ours.server_peak_mib)
+            }
         };
         Some(Verdict::new(row.title, measure, bound, found))
     }
 }
 
-/// Memory is judged by the highest figure of the rows that have targets.
+/// Memory is judged by the highest figure of the rows that have targets. Merging has its own budget.
 fn memory(results: &Results) -> [Option<Verdict>; 4] {
     let highest = |shuffle: bool, family, figure: fn(&Entry) -> f64| {
         results
             .iter()
             .filter(|(row, _)| !row.targets.is_empty() && row.setup.is_shuffle() == shuffle)
+            .filter(|(row, _)| !row.setup.merges())
             .filter_map(|(row, measured)| measured.best(row, family).map(figure))
             .reduce(f64::max)
     };
