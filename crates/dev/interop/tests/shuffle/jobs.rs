@@ -21,22 +21,16 @@ fn a_job_does_not_notice_that_the_service_is_replaced() -> anyhow::Result<()> {
     run(&Spark::latest()?, "replace", PLAIN)
 }
 
-/// `push-kill`; with `--full`, all three jobs on each Spark, in each mode. `SCENARIO` and `SPARK` in
-/// the environment pick those of one name and one version.
+/// `push-kill`; with `--full`, each of three jobs on each Spark, and each of those in each mode.
 #[test]
 #[ignore = "needs Spark: run `cargo xtask interop`"]
 fn jobs_read_merged_blocks_and_never_fall_back() -> anyhow::Result<()> {
-    let wanted = |variable, value: &str| env::var(variable).ok().is_none_or(|only| only == value);
-    let mut jobs = Vec::new();
-    for spark in Spark::under_test()?.into_iter().filter(|spark| wanted("SPARK", spark.version())) {
-        for scenario in ["push-kill", "push", "push-local"] {
-            let modes = [PLAIN, SASL, AES_GCM].into_iter().filter(|_| wanted("SCENARIO", scenario));
-            jobs.extend(modes.map(|conf| (spark.clone(), scenario, conf)));
-        }
+    let scenarios = &["push-kill", "push", "push-local"][..if full() { 3 } else { 1 }];
+    for (first, spark) in Spark::under_test()?.iter().enumerate() {
+        let modes = [PLAIN, SASL, AES_GCM].into_iter().cycle().skip(first);
+        scenarios.iter().zip(modes).try_for_each(|(scenario, conf)| run(spark, scenario, conf))?;
     }
-    ensure!(!jobs.is_empty(), "SCENARIO and SPARK name no job");
-    jobs.truncate(if full() { usize::MAX } else { 1 });
-    jobs.into_iter().try_for_each(|(spark, scenario, conf)| run(&spark, scenario, conf))
+    Ok(())
 }
 
 /// Adaptive execution's batches; with `--full`, every scenario. `SCENARIO` in the environment

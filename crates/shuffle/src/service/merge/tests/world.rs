@@ -99,7 +99,7 @@ impl World {
         self.next_attempt();
         for step in 0..STEPS {
             // Later steps are likelier to end a shuffle, so that there is something in it by then.
-            match self.rng.u32(..if step < STEPS / 4 { 70 } else { 100 }) {
+            match self.rng.u32(..if step < STEPS / 3 { 69 } else { 100 }) {
                 0..8 => self.begin_upload(),
                 8..16 => self.end_upload(),
                 16..40 => {
@@ -112,7 +112,11 @@ impl World {
                 65..67 => self.store_changes(),
                 67..69 => self.stall(),
                 69 | 70 => self.restart(),
-                71..79 => self.finalize(),
+                71..76 => self.finalize(),
+                76..79 => {
+                    self.finalize();
+                    self.report();
+                }
                 79..90 => self.report(),
                 90..92 => self.remove(),
                 92..94 => self.merge_ids[self.rng.usize(..SHUFFLES as usize)] += 1,
