@@ -1,6 +1,6 @@
 //! How fast the shuffle service registers executors, and what they cost it in memory and at a start.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
@@ -52,14 +52,14 @@ fn main() -> anyhow::Result<()> {
         threads.into_iter().try_for_each(|thread| thread.join().expect("it returns its errors"))
     })?;
     let rate = args.executors as f64 / began.elapsed().as_secs_f64();
-    println!("registered: {rate:.0} a second, at a peak of {} MiB", peak_mebibytes(&service)?);
+    println!("registered: {rate:.0} a second, at a peak of {} MiB", service.peak_mib()?);
 
     // Every acknowledged registration must come back, or the rate was not one of storing them.
     service.kill()?;
     for after in ["SIGKILL", "SIGTERM"] {
         let began = Instant::now();
         service = start(&args.binary, &root)?;
-        let (seconds, peak) = (began.elapsed().as_secs_f64(), peak_mebibytes(&service)?);
+        let (seconds, peak) = (began.elapsed().as_secs_f64(), service.peak_mib()?);
         let loaded = count_executors(&args.binary, &root)?;
         ensure!(loaded == args.executors, "only {loaded} executors came back after {after}");
         println!("loaded after {after}: {seconds:.2} s, at a peak of {peak} MiB");
@@ -111,13 +111,6 @@ fn count_executors(binary: &Path, root: &Path) -> anyhow::Result<usize> {
     let count =
         |row: &str| Ok(row.split_whitespace().next().unwrap_or_default().parse::<usize>()?);
     list.lines().skip(1).map(count).sum()
-}
-
-fn peak_mebibytes(service: &Server) -> anyhow::Result<u64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", service.id()))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    let kibibytes = line.and_then(|line| line.split_whitespace().next()?.parse::<u64>().ok());
-    Ok(kibibytes.context("the kernel does not tell the peak memory")? >> 10)
 }
 
 fn sync_millis(folder: &Path) -> anyhow::Result<f64> {

@@ -52,6 +52,14 @@ impl Process {
         self.child.id()
     }
 
+    /// The most memory that has been resident, in MiB. Only Linux tells.
+    pub fn peak_mib(&self) -> anyhow::Result<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        let kibibytes = line.and_then(|line| line.split_whitespace().next()?.parse::<u64>().ok());
+        Ok(kibibytes.context("the kernel does not tell the peak memory")? >> 10)
+    }
+
     /// Writes a line to standard input.
     pub fn send_line(&mut self, line: &str) -> anyhow::Result<()> {
         let stdin = self.child.stdin.as_mut().context("standard input is closed")?;
