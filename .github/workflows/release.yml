@@ -11,35 +11,38 @@ jobs:
   build:
     strategy:
       matrix:
-        # The oldest runners, so that the binaries need the oldest C library.
         include:
-          - os: ubuntu-22.04
+          - os: ubuntu-24.04
             target: x86_64-unknown-linux-gnu
-          - os: ubuntu-22.04-arm
+          - os: ubuntu-24.04-arm
             target: aarch64-unknown-linux-gnu
     runs-on: ${{ matrix.os }}
-    env:
-      NAME: emberwire-${{ github.ref_name }}-${{ matrix.target }}
     steps:
       - uses: actions/checkout@v5
       - uses: dtolnay/rust-toolchain@stable
-      - run: cargo build --release --locked --package emberwire-cli
-      - name: Try the binary
+      - uses: actions/setup-java@v5
+        with:
+          distribution: temurin
+          java-version: "17"
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - uses: actions/setup-go@v6
+        with:
+          go-version: stable
+          cache: false
+      - run: cargo xtask dist
+      - name: Try the archive
+        env:
+          TARGET: ${{ matrix.target }}
         run: |
-          test "$(target/release/emberwire --version)" = "emberwire ${GITHUB_REF_NAME#v}"
-          target/release/emberwire demo
-      - name: Pack it
-        run: |
-          mkdir -p "$NAME/completions" dist
-          cp target/release/emberwire LICENSE README.md "$NAME"
-          for shell in bash fish zsh; do
-            target/release/emberwire completions "$shell" > "$NAME/completions/emberwire.$shell"
-          done
-          tar -czf "dist/$NAME.tar.gz" "$NAME"
+          name=emberwire-${GITHUB_REF_NAME#v}-$TARGET
+          tar -xzf "target/dist/$name.tar.gz"
+          "$name/emberwire" demo
       - uses: actions/upload-artifact@v4
         with:
-          name: ${{ env.NAME }}
-          path: dist
+          name: ${{ matrix.target }}
+          path: target/dist
 
   publish:
     needs: build
@@ -54,5 +57,5 @@ jobs:
           GH_REPO: ${{ github.repository }}
           GH_TOKEN: ${{ github.token }}
         run: |
-          sha256sum -- *.tar.gz > SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --draft --generate-notes ./*.tar.gz SHA256SUMS
+          sha256sum -- emberwire-* > SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --draft --generate-notes ./emberwire-* SHA256SUMS

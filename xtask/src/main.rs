@@ -1,6 +1,7 @@
 //! The project's tasks, run as `cargo xtask TASK`.
 
 mod command;
+mod dist;
 mod interop;
 mod lint;
 mod modules;
@@ -20,6 +21,7 @@ fn main() -> anyhow::Result<()> {
         Task::Lint(args) => lint::run(&args),
         Task::Interop(args) => interop::run(&args),
         Task::Yarn => yarn::run(),
+        Task::Dist(args) => dist::run(&args),
         Task::Package => package::run(),
         Task::Semver(args) => semver::run(&args),
         Task::Reducer(rest) => reducer::run(&rest.arguments),
@@ -46,6 +48,8 @@ enum Task {
     Interop(interop::Args),
     /// Build the NodeManager's plug-in, target/yarn/emberwire-yarn.jar; needs Java and Python
     Yarn,
+    /// Build a release's archive, .deb and .rpm in target/dist; needs Java, Python and Go
+    Dist(dist::Args),
     /// Check each published crate alone and with each feature alone, then package them
     Package,
     /// Check that programs written against the last release still compile and run

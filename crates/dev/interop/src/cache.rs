@@ -34,6 +34,19 @@ pub fn pip_install(folder: &Path, arguments: &[&str]) -> anyhow::Result<()> {
     })
 }
 
+/// The prefix, in the cache, of these packages of conda-forge. They must not mind being moved.
+pub fn conda_install(packages: &[&str]) -> anyhow::Result<PathBuf> {
+    let folder = cache_dir()?.join("tools").join(packages.join("+").replace('=', "-"));
+    once(&folder, |draft| {
+        run(Command::new("micromamba").arg("--version")).context("micromamba is needed")?;
+        eprintln!("installing into {}: {}", folder.display(), packages.join(" "));
+        let mut create = Command::new("micromamba");
+        create.args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge"]);
+        run(create.arg("--prefix").arg(draft.join("prefix")).args(packages)).map(drop)
+    })?;
+    Ok(folder.join("prefix"))
+}
+
 /// The folder in which ruff and mypy are installed: `bin/ruff`, and a `PYTHONPATH` for `-m mypy`.
 pub fn python_tools() -> anyhow::Result<PathBuf> {
     let folder = cache_dir()?.join("tools").join(PYTHON_TOOLS.join("+").replace("==", "-"));

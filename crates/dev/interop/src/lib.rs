@@ -22,7 +22,7 @@ use std::process::Command;
 
 use anyhow::Context;
 
-pub use cache::{cache_dir, once, pip_install, python_tools};
+pub use cache::{cache_dir, conda_install, once, pip_install, python_tools};
 pub use maven::{Dependencies, maven_jars};
 pub use process::{Process, Server, run};
 pub use release::{RELEASE, released_source};
