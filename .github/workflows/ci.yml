@@ -14,9 +14,9 @@ concurrency:
 
 jobs:
   full:
-    name: Lint, tests, real Spark, fuzzing, packages and the released API
+    name: Everything that a release must pass
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 180
     steps:
       - uses: actions/checkout@v5
         # `cargo xtask semver` takes the last release from the history.
@@ -43,9 +43,9 @@ jobs:
         with:
           path: ~/.cache/emberwire/spark
           key: spark-${{ hashFiles('crates/dev/interop/src/spark.rs') }}
-      # For Prometheus's package, which the tests unpack.
-      - run: sudo apt-get update
-      - run: .ci/run --full
+      - uses: mamba-org/setup-micromamba@v2
+      # As root, since it mounts file systems and makes namespaces.
+      - run: sudo --preserve-env env "PATH=$PATH" .ci/run --full
 
   test:
     name: Tests on stable Rust
