@@ -20,6 +20,10 @@ pub(crate) struct Args {
     #[arg(long)]
     yarn: bool,
 
+    /// Run the tests on a real Kubernetes API server instead; needs root, curl and micromamba
+    #[arg(long, conflicts_with = "yarn")]
+    kubernetes: bool,
+
     /// Run one file of crates/dev/interop/tests, or else the tests whose names contain this
     filter: Option<String>,
 }
@@ -32,11 +36,12 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
 
     let mut suites = suites()?;
     suites.retain(|suite| (suite == "yarn") == args.yarn);
+    suites.retain(|suite| (suite == "kubernetes") == args.kubernetes);
     let mut filter = args.filter.as_ref();
     if let Some(suite) = filter.take_if(|filter| suites.contains(filter)) {
         suites = vec![suite.clone()];
     }
-    let built = build(&suites)?;
+    let built = build(&suites, args.kubernetes)?;
 
     let (mut selected, mut failed) = (0, Vec::new());
     for (name, executable) in &built.suites {
@@ -77,8 +82,9 @@ struct Built {
 }
 
 /// Selects the whole workspace so as to share every dependency with `cargo test --workspace`.
-fn build(suites: &[String]) -> anyhow::Result<Built> {
+fn build(suites: &[String], with_cleaner: bool) -> anyhow::Result<Built> {
     let mut build = cargo("build --workspace --bin emberwire");
+    build.args(with_cleaner.then_some("--features=emberwire-cli/kubernetes"));
     build.args(suites.iter().flat_map(|suite| ["--test", suite]));
     build.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
     let output = build.output().context("cannot run cargo")?;

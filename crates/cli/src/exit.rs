@@ -37,7 +37,7 @@ pub(crate) fn printable(text: &str) -> String {
 }
 
 /// The error with its causes, less those that an earlier text already quotes.
-fn describe(error: &anyhow::Error) -> String {
+pub(crate) fn describe(error: &anyhow::Error) -> String {
     error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |text, cause| {
         if text.contains(&cause) { text } else { format!("{text}: {cause}") }
     })

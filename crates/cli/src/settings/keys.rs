@@ -6,6 +6,8 @@ use emberwire::auth::AuthConf;
 use emberwire::shuffle::{ClientConf, ServiceConf};
 use emberwire::{SparkConf, TransportConf};
 
+use super::CleanerConf;
+
 pub(crate) const AUTHENTICATE: &str = "spark.authenticate";
 pub(crate) const SECRET: &str = "spark.authenticate.secret";
 pub(crate) const SECRET_FILE: &str = "spark.authenticate.secret.file";
@@ -43,7 +45,8 @@ impl Known {
         let read = SparkConf::from_iter([(STATE_DIR, "unused")]).read_by(|spark| {
             let transport = TransportConf::from_spark(spark, "shuffle");
             let service = ServiceConf::from_spark(spark, |_| None);
-            (transport, service, AuthConf::from_spark(spark), ClientConf::from_spark(spark))
+            let (auth, client) = (AuthConf::from_spark(spark), ClientConf::from_spark(spark));
+            (transport, service, auth, client, CleanerConf::from_spark(spark))
         });
         let mut keys: BTreeSet<_> = read.into_keys().collect();
         keys.extend(READ_ELSEWHERE.map(Into::into));

@@ -3,6 +3,7 @@
 //! The rule: from the same file and variables come the same values as in Spark's service. The
 //! manual lists the exceptions, and `cargo xtask interop settings` holds both to it.
 
+mod cleaner;
 mod jvm;
 pub(crate) mod keys;
 mod layers;
@@ -22,6 +23,7 @@ use emberwire::{
     TransportConf, TransportContext,
 };
 
+pub(crate) use self::cleaner::CleanerConf;
 use self::keys::{JSON_LOGS, LOCAL_DIR, LOG_LEVEL, SECRET, SERVER_THREADS, STATE_DIR};
 use self::layers::Layers;
 pub(crate) use self::layers::Origin;
@@ -174,6 +176,11 @@ impl Settings {
 
     pub(crate) fn service(&self) -> anyhow::Result<ServiceConf> {
         ServiceConf::from_spark(&self.spark, env::var_os).map_err(exit::usage)
+    }
+
+    /// The cleaner's settings, if it is on.
+    pub(crate) fn cleaner(&self) -> anyhow::Result<Option<CleanerConf>> {
+        CleanerConf::from_spark(&self.spark).map_err(exit::usage)
     }
 
     /// Where the value of `key` came from.

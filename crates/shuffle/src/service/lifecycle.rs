@@ -18,7 +18,8 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::admin::protocol::SecretChange;
+use super::admin::protocol::{Ended, SecretChange};
+use super::application::ApplicationSummary;
 use super::conf::{ServiceConf, USE_SHARED_SECRET};
 use super::error::StateError;
 use super::handler::BlockHandler;
@@ -27,7 +28,7 @@ use super::shared::Shared;
 use super::spark_stores::{self, Imported, SparkRecords, SparkStore};
 use super::store::{AdminSocket, Home};
 use super::tenure::Replaced;
-use super::{admin, http, merge, operations, upkeep};
+use super::{admin, http, merge, operations, removal, upkeep};
 
 /// How long a connection of a replaced service must be quiet before it is closed.
 const QUIET: Duration = Duration::from_secs(1);
@@ -147,6 +148,33 @@ impl ShuffleService {
         operations::set_secret(self.shared(), change).await.map_err(io::Error::other)
     }
 
+    /// The known applications, in the order of their ids.
+    pub fn applications(&self) -> Vec<ApplicationSummary> {
+        self.shared().registry.summaries()
+    }
+
+    /// Each folder `ROOT/APP_ID` in which this application has registered a directory.
+    pub fn own_folders(&self, app_id: &str) -> Vec<PathBuf> {
+        let Shared { registry, disk, .. } = &**self.shared();
+        let Some(application) = registry.application(app_id) else { return Vec::new() };
+        Vec::from_iter(removal::own_folders(&application, &disk.roots.resolved()))
+    }
+
+    /// Deletes an application's [own folders](Self::own_folders) and no others, with the safeguards
+    /// of [`AdminClient::end`](crate::AdminClient::end), and then ends it. It gives `None` for an
+    /// unknown application.
+    ///
+    /// # Errors
+    ///
+    /// If the service has been replaced, or is shutting down.
+    ///
+    /// # Cancel safety
+    ///
+    /// The application may stay registered, with some of its files gone.
+    pub async fn end_with_own_folders(&self, app_id: &str) -> io::Result<Option<Ended>> {
+        operations::end_with_own_folders(self.shared(), app_id).await.map_err(io::Error::other)
+    }
+
     /// Adds the state of Spark's own service to that of a stopped one with these settings. A second
     /// import of the same records changes nothing.
     ///
@@ -211,6 +239,12 @@ impl ShuffleService {
     /// The metrics, in the OpenMetrics text format that Prometheus reads.
     pub fn metrics(&self) -> String {
         self.shared().metrics_text()
+    }
+
+    /// Has the metrics include the program's own series. `encode` gives them in the OpenMetrics
+    /// text format, without the line `# EOF`, and must not block.
+    pub fn extend_metrics(&self, encode: impl Fn() -> String + Send + Sync + 'static) {
+        self.shared().metrics.extend(encode);
     }
 
     /// Has the metrics show when the server's TLS certificate expires.

@@ -1,6 +1,7 @@
 //! The figures that the service exports. The manual lists them next to Spark's.
 
 use std::collections::HashSet;
+use std::fmt;
 use std::sync::atomic::Ordering;
 
 use emberwire_transport::ServerStats;
@@ -28,6 +29,7 @@ pub(super) struct Metrics {
     registry: Registry,
     /// The series that have no prefix.
     process: Registry,
+    extensions: Mutex<Vec<Extension>>,
     pub(super) certificate_expiry: Gauge,
     pub(super) reloads: Counter,
     pub(super) last_reload_failed: Gauge,
@@ -74,6 +76,9 @@ pub(super) struct Metrics {
     app_fetch_latency: Family<AppLabel, Histogram, fn() -> Histogram>,
 }
 
+/// Encodes series of the program that runs the service.
+struct Extension(Box<dyn Fn() -> String + Send + Sync>);
+
 /// One application's series.
 #[derive(Debug)]
 pub(super) struct AppMetrics {
@@ -95,6 +100,7 @@ impl Metrics {
         process.register_collector(Box::new(super::process::ProcessMetrics));
         Self {
             process,
+            extensions: Mutex::default(),
             certificate_expiry: add(
                 all,
                 "certificate_expiry_timestamp_seconds",
@@ -198,13 +204,23 @@ impl Metrics {
         self.buffered_bytes.set(sum(|stats| stats.buffered_bytes) as i64);
     }
 
+    pub(super) fn extend(&self, encode: impl Fn() -> String + Send + Sync + 'static) {
+        self.extensions.lock().push(Extension(Box::new(encode)));
+    }
+
     /// Everything, in the OpenMetrics text format.
     pub(super) fn encode(&self) -> String {
-        let mut text = String::new();
+        let mut text: String = self.extensions.lock().iter().map(|encode| encode.0()).collect();
         encode_registry(&mut text, &self.process)
             .and_then(|()| encode(&mut text, &self.registry))
             .expect("writing to a string cannot fail");
         text
+    }
+}
+
+impl fmt::Debug for Extension {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Extension").finish_non_exhaustive()
     }
 }
 

@@ -3,6 +3,8 @@
 //! Each is made in memory, and then waits a short while to be stored. A service that has been
 //! replaced forwards it to its successor instead.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +13,7 @@ use super::application::Application;
 use super::error::RequestError;
 use super::executor::Executor;
 use super::gate::check_id;
-use super::removal::Protected;
+use super::removal::{self, Protected};
 use super::shared::Shared;
 use super::{directories, merge};
 
@@ -119,20 +121,44 @@ pub(super) async fn end(
     shared.keeper.stored().await;
     if delete_files {
         merge::delete_files(shared, &application).await;
-        delete_dirs(shared, application, &mut ended).await;
+        delete_dirs(shared, application, removal::registered_dirs, &mut ended).await;
     }
     Ok(Some(ended))
 }
 
-async fn delete_dirs(shared: &Shared, application: Arc<Application>, ended: &mut Ended) {
+/// Deletes first, so that an application whose deletion is cut short is still known afterwards.
+pub(super) async fn end_with_own_folders(
+    shared: &Arc<Shared>,
+    app_id: &str,
+) -> Result<Option<Ended>, RequestError> {
+    if shared.tenure.hold().await?.is_none() {
+        return Err(RequestError::Overloaded("the service has been replaced".into()));
+    }
+    let Some(application) = shared.registry.application(app_id) else { return Ok(None) };
+    let (roots, mut ended) = (shared.disk.roots.resolved(), Ended::default());
+    delete_dirs(shared, application, move |app| removal::own_folders(app, &roots), &mut ended)
+        .await;
+    ended.executors = end(shared, app_id.into(), false).await?.map_or(0, |ended| ended.executors);
+    Ok(Some(ended))
+}
+
+/// Deletes those of the directories that `choose` gives which are not protected.
+async fn delete_dirs(
+    shared: &Shared,
+    application: Arc<Application>,
+    choose: impl FnOnce(&Application) -> BTreeSet<PathBuf> + Send + 'static,
+    ended: &mut Ended,
+) {
     let (mut roots, mut state_dirs) = (shared.conf.roots.clone(), shared.conf.state_dirs());
     for dir in roots.iter_mut().chain(&mut state_dirs) {
         *dir = directories::resolve(shared, &application, dir).await;
     }
     state_dirs.push(shared.state_dir.clone());
-    let protected = Protected { roots, state_dirs, applications: shared.registry.applications() };
-    let judged = application.clone();
-    for (dir, reason) in application.share.lists.run(move || protected.judge(&judged)).await {
+    let mut applications = shared.registry.applications();
+    applications.retain(|other| !Arc::ptr_eq(other, &application));
+    let (protected, judged) = (Protected { roots, state_dirs, applications }, application.clone());
+    let judge = move || protected.judge(choose(&judged));
+    for (dir, reason) in application.share.lists.run(judge).await {
         let deleted = match reason {
             Some(reason) => Err(reason),
             None => directories::delete(shared, &application, &dir).await,

@@ -2,7 +2,7 @@
 //!
 //! Anyone can register any path below a root, so a registration alone proves nothing.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -30,13 +30,10 @@ pub(super) struct Protected {
 }
 
 impl Protected {
-    /// The directories of an application that has ended, each with the reason to keep it, if there
-    /// is one. This touches no disk.
-    pub(super) fn judge(&self, ended: &Application) -> BTreeMap<PathBuf, Option<String>> {
-        let executors = ended.executors();
-        let dirs = executors.iter().flat_map(|executor| &executor.dirs);
+    /// Gives each directory with the reason to keep it, if there is one. This touches no disk.
+    pub(super) fn judge(&self, dirs: BTreeSet<PathBuf>) -> BTreeMap<PathBuf, Option<String>> {
         let mut verdicts: BTreeMap<PathBuf, _> =
-            dirs.map(|dir| (dir.path().into(), self.reason_in_layout(dir.path()))).collect();
+            dirs.iter().map(|dir| (dir.clone(), self.reason_in_layout(dir))).collect();
 
         let others: Vec<_> =
             self.applications.iter().map(|app| (app, app.holders_of_files())).collect();
@@ -71,6 +68,23 @@ impl Protected {
         };
         Some(reason.into())
     }
+}
+
+/// The directories that an application's executors have registered.
+pub(super) fn registered_dirs(application: &Application) -> BTreeSet<PathBuf> {
+    let executors = application.executors();
+    executors.iter().flat_map(|executor| &executor.dirs).map(|dir| dir.path().into()).collect()
+}
+
+/// Each `ROOT/APP_ID` that is or holds one of those. The id is compared with a name in a resolved
+/// path and never joined to one, so an id such as `..` leads nowhere.
+pub(super) fn own_folders(application: &Application, roots: &[PathBuf]) -> BTreeSet<PathBuf> {
+    let is_own = |folder: &&Path| {
+        folder.file_name().is_some_and(|name| name == &*application.id)
+            && roots.iter().any(|root| folder.parent() == Some(root))
+    };
+    let dirs = registered_dirs(application);
+    dirs.iter().flat_map(|dir| dir.ancestors().filter(is_own)).map(Into::into).collect()
 }
 
 /// Deletes a directory with all that is in it, as far as it can, and gives the first failure. It

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::table::print;
 use crate::exit::{self, printable};
 use crate::settings::keys::{self, AUTHENTICATE, PORT, SECRET, TLS, is_on};
-use crate::settings::{Origin, QUOTES, Settings};
+use crate::settings::{CleanerConf, Origin, QUOTES, Settings};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "check_flags")]
@@ -29,6 +29,7 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args, settings: &Settings) -> anyhow::Result<()> {
     let conf = settings.service()?;
+    settings.cleaner()?;
     settings.server_context_with(NoOpRpcHandler, security(settings.spark(), &conf)?)?;
     let rows = rows(settings)?;
     warn_of_mistakes(settings, &conf);
@@ -112,6 +113,7 @@ pub(super) fn rows(settings: &Settings) -> anyhow::Result<Rows> {
     let read = tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::new(), || {
         spark.read_by(|spark| {
             let _ = (spark.get(keys::JSON_LOGS), spark.get(keys::LOG_LEVEL));
+            let _ = CleanerConf::from_spark(spark);
             let transport = TransportConf::from_spark_for(Side::Server, spark, "shuffle");
             (transport, security(spark, conf), ServiceConf::from_spark(spark, env::var_os))
         })

@@ -1,6 +1,7 @@
 //! `emberwire shuffle-service`.
 
 use std::env;
+use std::future::pending;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::pin::pin;
@@ -14,6 +15,7 @@ use sd_notify::NotifyState;
 use tokio::time::sleep;
 
 use super::check;
+use super::cleaner::Cleaner;
 use super::reload::Reloader;
 use super::sockets::{Activated, Sockets, Wanted};
 use crate::exit;
@@ -88,8 +90,9 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
     let threads = ServerThreads::start(&settings)?;
     let outcome = threads.block_on(async {
         let reloader = Reloader::install(&args.conf, &settings)?;
+        let cleaner = Cleaner::from_settings(&settings).await?;
         let (service, signals) = start(&args, &settings, conf, activated, &threads).await?;
-        serve(&args, service, signals, reloader).await;
+        serve(&args, service, signals, reloader, cleaner).await;
         Ok(())
     });
     // A read from a failing disk may never return.
@@ -154,7 +157,13 @@ fn context(service: &ShuffleService, settings: &Settings) -> anyhow::Result<Tran
 }
 
 /// Serves until a signal or a successor comes, and then winds down.
-async fn serve(args: &Args, service: ShuffleService, mut signals: Signals, reloader: Reloader<'_>) {
+async fn serve(
+    args: &Args,
+    service: ShuffleService,
+    mut signals: Signals,
+    reloader: Reloader<'_>,
+    cleaner: Option<Cleaner>,
+) {
     let grace = Duration::from_secs(args.grace.into());
     tokio::select! {
         biased;
@@ -174,6 +183,12 @@ async fn serve(args: &Args, service: ShuffleService, mut signals: Signals, reloa
             stop(signal, service.shutdown(grace), grace + TIME_TO_CLOSE, signals).await;
         }
         never = reloader.run(&service) => match never {},
+        never = async {
+            match cleaner {
+                Some(cleaner) => cleaner.run(&service).await,
+                None => pending().await,
+            }
+        } => match never {},
     }
 }
 

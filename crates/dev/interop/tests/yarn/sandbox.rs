@@ -1,4 +1,4 @@
-//! A network and a process table for one test.
+//! A network, mounts and a process table for one test. The tests of Kubernetes use this too.
 //!
 //! Spark's own service listens on every interface, and YARN's containers and our service outlive
 //! whoever starts them. In namespaces of its own, a test has loopback alone, with every port free,
@@ -19,7 +19,7 @@ pub(crate) fn run(test: impl FnOnce(&Path) -> anyhow::Result<()>) -> anyhow::Res
         return test(scratch.as_ref());
     }
     let name = thread::current().name().context("the test has no name")?.to_owned();
-    let scratch = tempfile::Builder::new().prefix("emberwire-yarn-").tempdir()?;
+    let scratch = tempfile::Builder::new().prefix("emberwire-sandbox-").tempdir()?;
     let mut command = Command::new("unshare");
     command.args(["--net", "--uts", "--pid", "--mount-proc", "--kill-child", "bash", "-c", INIT]);
     command.arg("init").arg(env::current_exe()?).args(["--exact", &name]);
@@ -46,5 +46,5 @@ pub(crate) fn wait_for(
 
 /// The shell stays, to reap orphans.
 const INIT: &str = r#"ip link set lo up && hostname localhost && "$@"; exit $?"#;
-const SCRATCH: &str = "EMBERWIRE_YARN_SCRATCH";
+const SCRATCH: &str = "EMBERWIRE_SANDBOX_SCRATCH";
 const PATIENCE: Duration = Duration::from_secs(120);
