@@ -52,7 +52,8 @@ impl Kubelet {
             pod.report(plane)?;
         }
         for (name, object) in listed {
-            if !self.pods.contains_key(name) && !(self.holds_service && is_service(object)) {
+            let is_held = self.holds_service && is_service(object);
+            if !self.pods.contains_key(name) && !is_held {
                 self.pods.insert(name.into(), self.start(plane, name, object)?);
             }
         }

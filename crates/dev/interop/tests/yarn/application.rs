@@ -125,7 +125,7 @@ impl Application {
             let context = TransportContext::new(conf, NoOpRpcHandler);
             let context = security.with_app_id(&self.id).apply(context);
             let address = SocketAddr::from(([127, 0, 0, 1], self.port));
-            work(&BlockClient::new(&context, address.into(), &*self.id)).await
+            work(&BlockClient::new(&context, address.into(), &self.id)).await
         })
     }
 }
