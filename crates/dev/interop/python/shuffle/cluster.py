@@ -42,6 +42,8 @@ class Cluster:
         self.local_dir.mkdir()
         _prepare_environment(scratch / "home", self.local_dir)
         conf = SparkConf(loadDefaults=False).setAll(list((SETTINGS | settings).items()))
+        # Where workers look for Spark if a scenario sets `spark.testing`.
+        conf.set("spark.test.home", os.environ["SPARK_HOME"])
         # A session of its own lets `stop` end the driver and its executors, and nothing else.
         options = {"stdout": sys.stderr, "start_new_session": True}
         self._gateway = launch_gateway(conf, options)  # type: ignore[no-untyped-call]

@@ -12,7 +12,6 @@ SETTINGS = {
     "spark.shuffle.push.enabled": "true",
     # The only way round Spark's rule that the master be YARN.
     "spark.testing": "true",
-    "spark.test.home": ".",
     "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
     # Otherwise the driver ignores what is merged of a shuffle as small as this.
     "spark.shuffle.push.minShuffleSizeToWait": "0",
