@@ -56,7 +56,7 @@ class MergedShuffle(Shuffle):
         super().__init__(cluster, lambda dependency: dependency.setMergerLocs(mergers))
 
         # The driver tells only the mergers that its tracker knows to remove a shuffle.
-        tracker = cluster.scala.env().mapOutputTracker()
+        tracker = _map_output_tracker(cluster)
         tracker.registerShufflePushMergerLocations(self.id, mergers)
         statuses = tracker.shuffleStatuses().apply(self.id).mergeStatuses()
         merged = sum(status.tracker().getCardinality() for status in statuses if status)
@@ -79,3 +79,12 @@ class MergedShuffle(Shuffle):
         )
         check((blocks, size) == (MAPS * REDUCES, self._size), f"read {blocks} blocks, {size} bytes")
         check(chunks > REDUCES, f"{chunks} chunks: no partition has several")
+
+
+def _map_output_tracker(cluster: Cluster) -> Any:
+    """From a private field, since Py4J fails on any call to SparkEnv: it names a missing class."""
+    scheduler = cluster.scala.dagScheduler()
+    fields = scheduler.getClass().getDeclaredFields()
+    field = next(field for field in fields if field.getName().endswith("mapOutputTracker"))
+    field.setAccessible(True)
+    return field.get(scheduler)
