@@ -29,6 +29,10 @@ const FILE_WEIGHT: usize = 32 << 10;
 const MAX_JOBS: usize = 16;
 /// After a load has had to wait, each gets a job of its own, until so many in a row have not.
 const COLD_SPELL: usize = 16;
+/// The most transfers in one job. A longer run is shared by two, which then work side by side.
+const MAX_BATCH: usize = 64;
+/// Fewer than this are not worth a second thread.
+const MIN_SECOND_BATCH: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Transfers {
@@ -199,8 +203,8 @@ impl Transfers {
         }
     }
 
-    /// Sends transfers to their devices. While reads are quick that is one batch for each device,
-    /// and while they wait for a disk, one job for each transfer.
+    /// Sends transfers to their devices. While reads are quick that is one or two batches for each
+    /// device, and while they wait for a disk, one job for each transfer.
     ///
     /// With a `batch` below the usual, memory is short, and only the next to be sent is loaded.
     pub(super) fn start_jobs(&mut self, outlet: &Outlet<'_>, batch: usize) {
@@ -210,11 +214,11 @@ impl Transfers {
                 Outlet::Free(loan) if index == 0 => Some(loan()),
                 _ if batch < BATCH || self.jobs.len() >= MAX_JOBS => return,
                 _ if self.totals.early + self.reserved() >= MAX_EARLY => return,
-                _ if self.cold == 0 && self.is_busy(load.device(), outlet) => continue,
+                _ if self.cold == 0 && self.is_busy(load.device(), index, outlet) => continue,
                 _ => None,
             };
             let device = load.device().clone();
-            let items = self.take_items(index, &device, if self.cold > 0 { 1 } else { LOOKAHEAD });
+            let items = self.take_items(index, &device, if self.cold > 0 { 1 } else { MAX_BATCH });
             let reserved = batch.min(items.len() * SMALL);
             let batch = Batch {
                 device: device.clone(),
@@ -317,9 +321,15 @@ impl Transfers {
         }
     }
 
-    fn is_busy(&self, device: &Device, outlet: &Outlet<'_>) -> bool {
-        matches!(outlet, Outlet::Busy(Some(sending)) if sending.is_same_share(device))
-            || self.jobs.iter().any(|loading| loading.job.device().is_same_share(device))
+    /// Whether the transfers from `start` on had better wait for what `device` is doing already.
+    fn is_busy(&self, device: &Device, start: usize, outlet: &Outlet<'_>) -> bool {
+        let is_sending = matches!(outlet, Outlet::Busy(Some(at)) if at.is_same_share(device));
+        let jobs = self.jobs.iter().filter(|loading| loading.job.device().is_same_share(device));
+        match jobs.count() + usize::from(is_sending) {
+            0 => false,
+            1 => self.queue.len().min(LOOKAHEAD) - start < MIN_SECOND_BATCH,
+            _ => true,
+        }
     }
 
     /// Takes up to `max` unloaded transfers of `device`, from `start` on.
