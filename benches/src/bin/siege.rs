@@ -51,7 +51,7 @@ fn main() -> anyhow::Result<()> {
     let mut command = Command::new(Args::parse().binary);
     command.env_clear().env("SPARK_LOCAL_DIRS", &root);
     let service = Server::start(command.args(["shuffle-service", "--bind", "127.0.0.1:0"]))?;
-    let report = |step: String| anyhow::Ok(println!("{:5} MiB  {step}", service.peak_mib()?));
+    let report = |step: String| service.peak_mib().map(|peak| println!("{peak:5} MiB  {step}"));
 
     let mut siege = Siege { address: service.address(), root, held: Vec::new() };
     siege.add_block()?;
