@@ -137,15 +137,17 @@ impl Blocks {
     }
 }
 
-/// Deleting must not run into the next measurement.
+/// Deleting must not run into the next measurement. Some disks take minutes over it.
 async fn until_empty(merge_dir: &Path) -> anyhow::Result<()> {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    for sub_dir in fs::read_dir(merge_dir)? {
-        let sub_dir = sub_dir?.path();
-        while fs::read_dir(&sub_dir)?.next().is_some() {
-            ensure!(Instant::now() < deadline, "the merged files were not deleted");
-            tokio::time::sleep(Duration::from_millis(10)).await;
+    let (mut fewest, mut since) = (usize::MAX, Instant::now());
+    while fewest > 0 {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        let counts = fs::read_dir(merge_dir)?.map(|dir| Ok(fs::read_dir(dir?.path())?.count()));
+        let left = counts.sum::<io::Result<usize>>()?;
+        if left < fewest {
+            (fewest, since) = (left, Instant::now());
         }
+        ensure!(since.elapsed().as_secs() < 60, "{left} merged files are not being deleted");
     }
     Ok(())
 }

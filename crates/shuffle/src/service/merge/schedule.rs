@@ -18,7 +18,9 @@ const MAX_WRITES: usize = 128;
 const MAX_BYTES: u64 = 4 << 20;
 /// What a job may do for a sweep, besides.
 const MAX_LISTINGS: usize = 16;
-const MAX_REMOVALS: usize = 128;
+/// Deleting a file can take milliseconds, as where the file system discards its blocks at once.
+const MAX_REMOVALS: usize = 32;
+const MAX_REMOVALS_BESIDE_WRITES: usize = 4;
 
 impl Merger {
     /// The jobs that can start now: at most one for each directory.
@@ -189,8 +191,9 @@ impl Merger {
     }
 
     fn continue_sweep(&mut self, id: QueueId, steps: &mut Vec<Step>) {
+        let most = if steps.is_empty() { MAX_REMOVALS } else { MAX_REMOVALS_BESIDE_WRITES };
         let mut removals = 0;
-        while removals < MAX_REMOVALS
+        while removals < most
             && let Some((path, name)) = self.queue(id).sweep.found.pop()
         {
             // A file of that name may have been published since the listing.

@@ -4,6 +4,7 @@
 
 mod disk;
 mod report;
+mod sweeping;
 mod world;
 
 use std::env;
