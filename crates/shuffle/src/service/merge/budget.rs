@@ -1,10 +1,12 @@
 //! The memory for blocks between their header and their write.
 
+use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
 /// What a block takes beyond its bytes.
 const BLOCK_OVERHEAD: u64 = 128;
@@ -29,8 +31,10 @@ pub(super) struct Account {
     budget: Arc<Budget>,
     application: Arc<AtomicU64>,
     bytes: AtomicU64,
-    /// Those who wait for room do so in line.
-    line: tokio::sync::Mutex<()>,
+    /// The lengths of the blocks that wait for room, longest wait first.
+    line: Mutex<VecDeque<(u64, oneshot::Sender<Room>)>>,
+    /// Held by the one waiter that watches for room on behalf of all.
+    watch: tokio::sync::Mutex<()>,
 }
 
 /// The room for one block, which is given back when this is dropped.
@@ -71,8 +75,8 @@ impl Budget {
 
 impl Account {
     pub(super) fn new(budget: Arc<Budget>, application: Arc<AtomicU64>) -> Self {
-        let (bytes, line) = Default::default();
-        Self { budget, application, bytes, line }
+        let (bytes, line, watch) = Default::default();
+        Self { budget, application, bytes, line, watch }
     }
 
     pub(super) fn bytes(&self) -> u64 {
@@ -81,7 +85,7 @@ impl Account {
 
     /// Room for a block, if there is some and nobody waits for it.
     pub(super) fn try_reserve(self: &Arc<Self>, len: u64) -> Option<Room> {
-        if self.budget.has_waiters() && self.line.try_lock().is_err() {
+        if self.budget.has_waiters() && !self.line.lock().is_empty() {
             return None;
         }
         self.take(len)
@@ -90,12 +94,32 @@ impl Account {
     /// Waits for room. Cancel safe.
     pub(super) async fn reserve(self: &Arc<Self>, len: u64) -> Room {
         let _waiting = Waiting::new(&self.budget);
-        let _first = self.line.lock().await;
+        let (sender, turn) = oneshot::channel();
+        self.line.lock().push_back((len, sender));
+        tokio::select! {
+            biased;
+            Ok(room) = turn => room,
+            never = self.watch_for_room() => match never {},
+        }
+    }
+
+    async fn watch_for_room(self: &Arc<Self>) -> Infallible {
+        let _watching = self.watch.lock().await;
         loop {
             let released = self.budget.released.notified();
+            self.serve_line();
+            released.await;
+        }
+    }
+
+    /// Serves all that fit at once. One for each turn of the scheduler would be fewer than arrive.
+    fn serve_line(self: &Arc<Self>) {
+        let mut line = self.line.lock();
+        while let Some((len, waiter)) = line.pop_front() {
             match self.take(len) {
-                Some(room) => return room,
-                None => released.await,
+                Some(room) => drop(waiter.send(room)),
+                None if waiter.is_closed() => {}
+                None => return line.push_front((len, waiter)),
             }
         }
     }
@@ -148,7 +172,35 @@ impl Drop for Waiting<'_> {
 
 #[cfg(test)]
 mod tests {
+    use std::pin::Pin;
+    use std::task::{Context, Poll, Waker};
+
     use super::*;
+
+    fn poll(waiter: &mut Pin<Box<impl Future<Output = Room>>>) -> Poll<Room> {
+        waiter.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+    }
+
+    #[test]
+    fn freed_room_goes_at_once_to_all_that_fit_in_their_order() {
+        let account = Arc::new(Account::new(Arc::new(Budget::new(30 << 10)), Arc::default()));
+        let len = |kib: u64| (kib << 10) - BLOCK_OVERHEAD;
+        let full = account.try_reserve(len(10));
+        let mut waiters = [2, 3, 4, 9, 1].map(|kib| Box::pin(account.reserve(len(kib))));
+        assert!(waiters.iter_mut().all(|waiter| poll(waiter).is_pending()));
+        drop(full);
+
+        let [mut first, mut second, mut third, large, mut last] = waiters;
+        assert!(poll(&mut first).is_pending());
+        assert_eq!(account.bytes(), 9 << 10);
+        assert!(account.try_reserve(1).is_none() && poll(&mut last).is_pending());
+        let rooms = [&mut third, &mut second, &mut first].map(poll);
+        assert!(rooms.iter().all(Poll::is_ready));
+
+        drop(large);
+        assert!(poll(&mut last).is_pending());
+        assert!(poll(&mut last).is_ready() && !account.budget.has_waiters());
+    }
 
     #[test]
     fn a_disk_or_an_application_leaves_room_for_the_others() {
