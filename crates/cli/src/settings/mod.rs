@@ -203,6 +203,14 @@ impl Settings {
         &self.transport
     }
 
+    /// Lowers the default for a connection's running handlers, so that pushes that outrun the disk
+    /// wait in their sockets, and not in memory.
+    pub(crate) fn hold_back_pushes(&mut self) {
+        if self.spark.get(MAX_HANDLER_BYTES).is_none() {
+            self.transport = self.transport.clone().with_max_handler_bytes(2 << 20);
+        }
+    }
+
     /// A context with the TLS, authentication and encryption that the settings ask for.
     pub(crate) fn server_context(
         &self,
@@ -291,3 +299,21 @@ fn configure_logging(spark: &SparkConf) -> Result<(), ConfError> {
 pub(crate) const QUOTES: [char; 2] = ['"', '\''];
 const HEADING: &str = "Spark settings";
 const MAX_THREADS: usize = 4096;
+const MAX_HANDLER_BYTES: &str = "spark.emberwire.maxHandlerBytes";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pushes_are_held_back_unless_the_operator_says_how_far() {
+        for (value, expected) in [(None, 2 << 20), (Some("64m"), 64 << 20)] {
+            let spark: SparkConf = value.map(|it| (MAX_HANDLER_BYTES, it)).into_iter().collect();
+            let transport = TransportConf::from_spark(&spark, "shuffle").unwrap();
+            let (origins, file, require_encryption) = Default::default();
+            let mut settings = Settings { spark, origins, file, transport, require_encryption };
+            settings.hold_back_pushes();
+            assert_eq!(settings.transport().max_handler_bytes(), expected);
+        }
+    }
+}
