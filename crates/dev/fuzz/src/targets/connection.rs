@@ -23,6 +23,8 @@ pub(super) const TARGET: Target = Target { name: "connection", run, seeds, base_
 
 /// What a handler that suspends counts as.
 const CHARGE: usize = 100;
+/// What a large frame gets before its bytes have come, with the room past its end.
+const FIRST_ROOM: usize = (64 << 10) + 128;
 
 struct End {
     core: Core<usize, ()>,
@@ -60,7 +62,7 @@ fn run(input: &[u8]) {
         end.input.extend_from_slice(piece);
         end.driver.budget_is_spent = small_budget;
         end.receive(suspends)?;
-        assert!(end.core.held() <= (64 << 10) + 4 * fed, "it reserves on the peer's word");
+        assert!(end.core.held() <= FIRST_ROOM + 4 * fed, "it reserves on the peer's word");
         end.pass(Duration::from_secs(if dawdles { piece[0].into() } else { 0 }), piece.len())
     });
     match outcome {
@@ -252,7 +254,8 @@ fn seeds() -> Vec<Vec<u8>> {
     ];
     let mut frames = Vec::from(answers.map(|answer| answer.to_bytes().to_vec()));
     frames.extend(vectors::bytes(vectors::TRANSPORT, "wire"));
-    let mut seeds = Vec::new();
+    // The header of the largest frame that gets all its room at once.
+    let mut seeds = vec![[&[0, 0, 4, 3][..], &(64u64 << 10).to_be_bytes(), &[0; 24]].concat()];
     for (i, frames) in (0u8..).zip(frames.chunks(4)) {
         for flags in [0, 0b10_0111, 0b101_1001] {
             seeds.push([vec![flags, 7 - i % 8, 200, i], frames.concat()].concat());
