@@ -52,6 +52,7 @@ fn a_finalized_shuffle_is_taken_over_and_given_back() -> anyhow::Result<()> {
     sandbox::run(|root| {
         let mut cluster = Cluster::new(&jars, root)?;
         cluster.set(MERGE.0, MERGE.1);
+        cluster.set("spark.shuffle.service.db.backend", "ROCKSDB");
         cluster.set(CLASS_PATH, &format!("{}:{}", jars.plug_in.display(), jars.sparks));
         cluster.set(CLASS, SPARKS);
         cluster.start_node()?;
