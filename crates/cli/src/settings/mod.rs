@@ -59,7 +59,12 @@ impl ConfArgs {
     /// Like [`load`](Self::load), but as Spark's shuffle service does: with no file named it reads
     /// `spark-defaults.conf`, JVM options count, and idle connections are closed by default.
     pub(crate) fn load_or_spark_defaults(&self) -> anyhow::Result<Settings> {
-        self.settings(self.service_layers().map_err(exit::usage)?, Some(Side::Server))
+        let layers = self.service_layers().map_err(exit::usage)?;
+        let mut settings = self.settings(layers, Some(Side::Server))?;
+        if settings.service()?.push.enabled {
+            settings.hold_back_pushes();
+        }
+        Ok(settings)
     }
 
     /// The service's settings as text, to find it by. Those of its port are not looked at.
@@ -205,8 +210,8 @@ impl Settings {
 
     /// Lowers the default for a connection's running handlers, so that pushes that outrun the disk
     /// wait in their sockets, and not in memory.
-    pub(crate) fn hold_back_pushes(&mut self) {
-        if self.spark.get(MAX_HANDLER_BYTES).is_none() {
+    fn hold_back_pushes(&mut self) {
+        if self.spark.get("spark.emberwire.maxHandlerBytes").is_none() {
             self.transport = self.transport.clone().with_max_handler_bytes(2 << 20);
         }
     }
@@ -299,21 +304,3 @@ fn configure_logging(spark: &SparkConf) -> Result<(), ConfError> {
 pub(crate) const QUOTES: [char; 2] = ['"', '\''];
 const HEADING: &str = "Spark settings";
 const MAX_THREADS: usize = 4096;
-const MAX_HANDLER_BYTES: &str = "spark.emberwire.maxHandlerBytes";
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn pushes_are_held_back_unless_the_operator_says_how_far() {
-        for (value, expected) in [(None, 2 << 20), (Some("64m"), 64 << 20)] {
-            let spark: SparkConf = value.map(|it| (MAX_HANDLER_BYTES, it)).into_iter().collect();
-            let transport = TransportConf::from_spark(&spark, "shuffle").unwrap();
-            let (origins, file, require_encryption) = Default::default();
-            let mut settings = Settings { spark, origins, file, transport, require_encryption };
-            settings.hold_back_pushes();
-            assert_eq!(settings.transport().max_handler_bytes(), expected);
-        }
-    }
-}

@@ -172,6 +172,19 @@ fn a_slip_is_warned_of_by_name() {
 }
 
 #[test]
+fn pushes_are_held_back_unless_the_operator_says_how_far() {
+    let key = "spark.emberwire.maxHandlerBytes";
+    let merging = "spark.shuffle.push.server.mergedShuffleFileManagerImpl \
+                   org.apache.spark.network.shuffle.RemoteBlockPushResolver\n";
+    for (settings, mib) in
+        [(String::new(), 64), (merging.into(), 2), (format!("{merging}{key} 8m"), 8)]
+    {
+        let report = Host::new(settings).check(&[]).0;
+        assert_eq!(report["settings"][key]["value"], (mib << 20).to_string());
+    }
+}
+
+#[test]
 fn check_shows_origins_hides_secrets_and_changes_nothing() {
     let host = Host::new(format!(
         "spark.network.timeout 2min\nspark.authenticate true\nspark.authenticate.secret hunter2\n\

@@ -183,6 +183,7 @@ fn parsed(
         (vec!["spark.shuffle.service.index.cache.size"], conf.index_cache_size.to_string()),
         (vec!["spark.emberwire.diskThreads"], transport.disk_threads().to_string()),
         (vec!["spark.emberwire.maxConnections"], transport.max_connections().to_string()),
+        (vec!["spark.emberwire.maxHandlerBytes"], transport.max_handler_bytes().to_string()),
         (vec!["spark.emberwire.maxServerBytes"], transport.max_server_bytes().to_string()),
         (vec!["spark.emberwire.shuffle.expiryGrace"], seconds(conf.expiry_grace)),
     ])

@@ -81,11 +81,8 @@ pub(super) fn run(args: Args) -> anyhow::Result<()> {
         return detach();
     }
     let activated = Activated::take();
-    let mut settings = args.conf.load_or_spark_defaults()?;
+    let settings = args.conf.load_or_spark_defaults()?;
     let conf = settings.service()?;
-    if conf.push.enabled {
-        settings.hold_back_pushes();
-    }
     if args.downgrade_state {
         return downgrade_state(&conf);
     }
