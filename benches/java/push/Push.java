@@ -233,12 +233,20 @@ final class Push {
   /** Waits for the files to go, so that deleting does not run into the next measurement. */
   private void remove() throws InterruptedException {
     clients.get(0).removeShuffleMerge(host, port, shuffle, -1);
-    long deadline = System.nanoTime() + TimeUnit.SECONDS.toNanos(TIMEOUT_SECONDS);
-    for (File subDir : dir.resolve("merge_manager").toFile().listFiles()) {
-      while (subDir.list().length > 0) {
-        Blocks.check(System.nanoTime() < deadline, "the merged files were not deleted");
-        Thread.sleep(10);
+    int fewest = Integer.MAX_VALUE;
+    long since = System.nanoTime();
+    while (fewest > 0) {
+      Thread.sleep(50);
+      int left = 0;
+      for (File subDir : dir.resolve("merge_manager").toFile().listFiles()) {
+        left += subDir.list().length;
       }
+      if (left < fewest) {
+        fewest = left;
+        since = System.nanoTime();
+      }
+      long stalled = TimeUnit.NANOSECONDS.toSeconds(System.nanoTime() - since);
+      Blocks.check(stalled < TIMEOUT_SECONDS, left + " merged files are not being deleted");
     }
   }
 }
